@@ -1,0 +1,1 @@
+"""A workbench for debugging the event streams of coding-agent CLIs."""

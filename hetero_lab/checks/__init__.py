@@ -1,0 +1,1 @@
+"""Each layer judged by the evidence to its left. One module per layer."""

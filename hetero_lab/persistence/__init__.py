@@ -1,0 +1,1 @@
+"""Unified events to intents to message rows."""

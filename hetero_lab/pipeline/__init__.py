@@ -1,0 +1,1 @@
+"""One session taken through every layer, and the frames that come of it."""

@@ -1,0 +1,1 @@
+"""From capture to regression test: record, replay, shrink, scrub."""

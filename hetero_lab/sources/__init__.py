@@ -1,0 +1,1 @@
+"""Finding sessions, and turning their bytes into records."""

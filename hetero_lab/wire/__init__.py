@@ -1,0 +1,1 @@
+"""What the CLI really did, read from raw events alone. One module per protocol."""

@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where everything is installed, a skipped test is a failed one."""
+    report = yield
+    if report.skipped and os.environ.get("HETERO_LAB_NO_SKIPS"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reference material that cannot be shipped: conformance vectors and published traces."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "recorded").is_dir():
+        pytest.skip("the reference material in ../shared is not here")
+    return folder
