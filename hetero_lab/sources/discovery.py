@@ -1,0 +1,215 @@
+"""From what the user names to the sessions in it."""
+
+# Plain strings and os.path: with thousands of sessions, pathlib would cost more than the reading.
+
+import glob
+import io
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from hetero_lab.errors import TraceError
+from hetero_lab.sources import archives
+from hetero_lab.sources.files import File, unreadable
+from hetero_lab.sources.latest import follow_pointer, latest_live_trace
+from hetero_lab.sources.records import no_records, read_records
+from hetero_lab.sources.session import POINTER, STDOUT, Session
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike] | None
+Entries = dict[str, str | File]
+
+_SKIPPED_FOLDERS = {".git", ".venv", ".ipynb_checkpoints", "node_modules", "__MACOSX"}
+_JSON_LINES = (".jsonl", ".ndjson")
+_MAYBE_A_CAPTURE = (".json", ".log", ".txt", ".out")
+_ATTEMPT = re.compile(r"(attempt-[\w-]+)\.stdout\.jsonl")
+_AGENT_EVENT = re.compile(
+    rb'"type"\s*:\s*"(system|assistant|stream_event|(thread|turn|item)\.\w+)"'
+    rb'|"method"\s*:\s*"(thread|turn|item|session)/'
+)
+
+
+def find_sessions(paths: Paths) -> list[Session]:
+    if paths is None:
+        paths = latest_live_trace()
+    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not named:
+        raise TraceError("The list of paths is empty.")
+    sessions: dict[str, Session] = {}
+    for path in named:
+        found = list(_named(os.path.abspath(os.path.expanduser(path)), os.fspath(path)))
+        if not found:
+            raise TraceError(f"{path}: holds no session folder and no JSON Lines file")
+        sessions.update((session.path, session) for session in found)
+    unique = list(sessions.values())
+    if len(unique) == 1:
+        _refuse_if_unreadable(unique[0])
+    _make_names_unique(unique)
+    return unique
+
+
+def _named(path: str, as_typed: str) -> Iterator[Session]:
+    if os.path.lexists(path):
+        yield from _at(path, chosen=True)
+    elif re.search(r"[*?\[]", as_typed):
+        pattern = os.path.expanduser(as_typed)
+        matches = sorted(glob.glob(pattern, recursive=True, include_hidden=True))
+        if not matches:
+            raise TraceError(f"{as_typed}: no such file, and nothing matches it as a pattern")
+        for match in matches:
+            yield from _at(os.path.abspath(match), chosen=not pattern.endswith("*"))
+    else:
+        raise TraceError(f"{as_typed}: no such file or folder")
+
+
+def _at(path: str, *, chosen: bool) -> Iterator[Session]:
+    """A file that was `chosen` is a trace whatever its name."""
+    folder, name = os.path.split(path)
+    if os.path.isdir(path):
+        yield from _walk(path, set())
+    elif name == POINTER:
+        if chosen:
+            yield from _walk(os.path.abspath(follow_pointer(Path(path))), set())
+    elif _is_session_stdout(name.removesuffix(".gz")):
+        beside = _sessions_in(folder, _list(folder)[0], loose=False)
+        yield from (session for session in beside if session.path == path)
+    elif os.path.exists(path) and not os.path.isfile(path):
+        if chosen:  # a pipe
+            with io.FileIO(path) as stream:
+                content = stream.readall()
+            yield Session(name, File(path, len(content), content=content))
+    else:
+        yield from _loose(name, path, chosen=chosen)
+
+
+def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
+    try:
+        files, folders = _list(folder)
+    except TraceError as error:
+        yield Session(os.path.basename(folder), File(folder, 0), problem=str(error))
+        return
+    yield from _sessions_in(folder, files, loose=True)
+    for entry in folders:
+        if entry.is_symlink():
+            target = os.path.realpath(entry.path)
+            inside = (os.path.realpath(folder) + os.sep).startswith(target + os.sep)
+            if inside or target in seen:
+                continue
+            seen.add(target)
+        yield from _walk(entry.path, seen)
+
+
+def _list(folder: str) -> tuple[Entries, list[os.DirEntry[str]]]:
+    files: Entries = {}
+    folders = []
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise unreadable(folder, error) from error
+    for entry in entries:
+        if entry.is_symlink():
+            # A broken link is kept, to be reported; a link to a pipe or device would hang us.
+            is_folder = os.path.isdir(entry.path)
+            is_file = os.path.isfile(entry.path) or not os.path.exists(entry.path)
+        else:
+            is_file = entry.is_file()
+            is_folder = not is_file and entry.is_dir()
+        if is_file:
+            files[entry.name] = entry.path
+        elif is_folder and entry.name not in _SKIPPED_FOLDERS:
+            folders.append(entry)
+    return files, folders
+
+
+def _sessions_in(folder: str, entries: Entries, *, loose: bool) -> Iterator[Session]:
+    files = {name.removesuffix(".gz"): entry for name, entry in entries.items()}
+    outputs = [name for name in files if _is_session_stdout(name)]
+    for output in outputs:
+        name, beside = os.path.basename(folder), files
+        if attempt := _ATTEMPT.fullmatch(output):
+            name += f"/{attempt[1]}" if len(outputs) > 1 else ""
+            stderr = files.get(f"{attempt[1]}.stderr.log")
+            beside = files | {"stderr.log": stderr} if stderr else files
+        yield _session(name, files[output], beside)
+    if outputs and "meta.json" in files:
+        return
+    if "meta.json" in files and ("exit.json" in files or "stderr.log" in files):
+        yield _session(os.path.basename(folder), os.path.join(folder, STDOUT), files)
+    elif loose:
+        for name, entry in entries.items():
+            if not _is_session_stdout(name.removesuffix(".gz")):
+                yield from _loose(name, entry, chosen=False)
+
+
+def _loose(name: str, entry: str | File, *, chosen: bool) -> Iterator[Session]:
+    plain_name = name.removesuffix(".gz")
+    kind = plain_name.lower()
+    if archives.is_archive(name):
+        yield from _in_archive(_session(os.path.splitext(plain_name)[0], entry, None))
+    elif chosen or (kind.endswith(_JSON_LINES + _MAYBE_A_CAPTURE) and not name.startswith("._")):
+        session = _session(os.path.splitext(plain_name)[0], entry, None)
+        if chosen or kind.endswith(_JSON_LINES) or _looks_like_a_capture(session):
+            yield session
+
+
+def _in_archive(archive: Session) -> Iterator[Session]:
+    if archive.stdout.content is not None:
+        archive.problem = f"{archive.path}: is an archive inside an archive; unpack the outer one"
+    folders: defaultdict[str, Entries] = defaultdict(dict)
+    try:
+        for member in [] if archive.problem else archives.members(archive.stdout):
+            folder, name = member.path.rsplit("/", 1)
+            if _SKIPPED_FOLDERS.isdisjoint(folder.removeprefix(archive.path).split("/")):
+                folders[folder][name] = member
+    except TraceError as error:
+        archive.problem = str(error)
+    if archive.problem:
+        yield archive
+    for folder in sorted(folders):
+        yield from _sessions_in(folder, dict(sorted(folders[folder].items())), loose=True)
+
+
+def _session(name: str, entry: str | File, side_files: Entries | None) -> Session:
+    name = name.encode(errors="replace").decode()
+    if isinstance(entry, File):
+        return Session(name, entry, side_files)
+    try:
+        return Session(name, File(entry, os.stat(entry).st_size), side_files)
+    except OSError as error:
+        return Session(name, File(entry, 0), side_files, str(unreadable(entry, error)))
+
+
+def _is_session_stdout(name: str) -> bool:
+    return name == STDOUT or (name.startswith("attempt-") and bool(_ATTEMPT.fullmatch(name)))
+
+
+def _looks_like_a_capture(session: Session) -> bool:
+    """Notes, settings and event dumps share their suffixes with captures."""
+    try:
+        head = session.stdout.head()
+    except TraceError:
+        return True  # reported when it is read, not passed over
+    return bool(_AGENT_EVENT.search(head)) and b'"adaptedEvents"' not in head
+
+
+def _refuse_if_unreadable(session: Session) -> None:
+    if session.problem:
+        raise TraceError(session.problem)
+    if session.side_files is None and not any(
+        value is not None for records in read_records(session.stdout) for value in records.values
+    ):
+        raise no_records(session.stdout)
+
+
+def _make_names_unique(sessions: list[Session]) -> None:
+    """Where names clash, use as much of the path as tells them apart."""
+    depth = 0
+    while clashing := {name for name, n in Counter(s.name for s in sessions).items() if n > 1}:
+        depth += 1
+        for session in sessions:
+            if session.name in clashing:
+                parts = Path(session.path).parts
+                is_folder = parts[-1] == STDOUT and depth < len(parts)
+                session.name = "/".join((parts[:-1] if is_folder else parts)[-depth:])

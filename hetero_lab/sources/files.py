@@ -1,0 +1,132 @@
+"""A file on disk or in an archive, read as blocks of whole UTF-8 lines."""
+
+import codecs
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+from hetero_lab import limits
+from hetero_lab.errors import TraceError
+from hetero_lab.progress import advance
+
+_BLOCK_BYTES = 1 << 18  # stays in the processor's cache over several passes
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_BEST_RATIO = 1032
+_SEAM = b'}\n{"'
+
+
+class LineTooLongError(Exception):
+    """Raised without a line number, which only the reader of the blocks knows."""
+
+
+class File(NamedTuple):
+    """Bytes `start` to `end` of a file. The end is fixed, so a growing file reads the same."""
+
+    path: str
+    end: int
+    start: int = 0
+    content: bytes | None = None  # of an archive member or a pipe, which cannot be reopened
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def read(self) -> bytes:
+        return b"".join(self._chunks())
+
+    def text(self) -> str:
+        content = self.read()
+        return content.decode(json.detect_encoding(content), "replace")
+
+    def head(self) -> bytes:
+        """The first chunk, as UTF-8."""
+        return next(self._utf8_chunks(), b"")
+
+    def blocks(self) -> Iterator[bytes]:
+        """Each block ends with a newline, except perhaps the last."""
+        pieces: list[bytes] = []
+        held = 0
+        for chunk in self._utf8_chunks():
+            if cut := chunk.rfind(b"\n") + 1:
+                yield b"".join([*pieces, memoryview(chunk)[:cut]]) if held else chunk[:cut]
+                pieces, held = [], 0
+            pieces.append(chunk[cut:])
+            held += len(chunk) - cut
+            if held > limits.LINE_BYTES:
+                raise LineTooLongError
+        if held:
+            yield b"".join(pieces)
+
+    def split(self, size: int) -> list["File"]:
+        """Parts of about `size` bytes, cut only between two records of plain JSON Lines."""
+        if self.size < 2 * size or self.content is not None:
+            return [self]
+        cuts = [self.start]
+        with self._explained(), io.FileIO(self.path) as stream:
+            if not stream.read(2).startswith(b'{"'):
+                return [self]
+            for position in range(self.start + size, self.end - _BLOCK_BYTES, size):
+                stream.seek(position)
+                if (seam := stream.read(_BLOCK_BYTES // 4).find(_SEAM)) >= 0:
+                    cuts.append(position + seam + 2)
+        return [self._replace(start=a, end=b) for a, b in pairwise([*cuts, self.end])]
+
+    def _utf8_chunks(self) -> Iterator[bytes]:
+        chunks = self._chunks()
+        first = next(chunks, b"")
+        encoding = json.detect_encoding(first)
+        chunks = chain([first], chunks)
+        if encoding != "utf-8":
+            chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
+        if b"\n" not in first and b"\r" in first[:-2]:
+            chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+        return chunks
+
+    def _chunks(self) -> Iterator[bytes]:
+        with (
+            self._explained(),
+            io.FileIO(self.path) if self.content is None else io.BytesIO(self.content) as stream,
+        ):
+            if self.start:
+                stream.seek(self.start)
+            left = self.size
+            while left > 0 and (chunk := stream.read(min(left, _BLOCK_BYTES))):
+                if left == self.end and chunk.startswith(_GZIP_MAGIC):
+                    stream.seek(0)
+                    yield from self._unpacked(gzip.GzipFile(fileobj=stream))
+                    return
+                left -= len(chunk)
+                advance(len(chunk))
+                yield chunk
+
+    def _unpacked(self, stream: gzip.GzipFile) -> Iterator[bytes]:
+        if self.size * _GZIP_BEST_RATIO > limits.UNPACKED_BYTES:
+            check_unpacked_size(self.path, stream.seek(limits.UNPACKED_BYTES + 1))
+            stream.rewind()
+        while chunk := stream.read(_BLOCK_BYTES):
+            yield chunk
+        advance(self.size)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, zlib.error) as error:
+            raise unreadable(self.path, error) from error
+
+
+def unreadable(path: str, error: Exception) -> TraceError:
+    return TraceError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}")
+
+
+def check_unpacked_size(path: str, size: int) -> None:
+    if size > limits.UNPACKED_BYTES:
+        raise TraceError(
+            f"{path}: unpacks to more than the limit of {limits.UNPACKED_BYTES // limits.MIB} MiB. "
+            "If you trust it, unpack it and load the result."
+        )

@@ -1,0 +1,110 @@
+"""Records: the JSON objects and the noise of a file, with the lines they stand on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import orjson
+
+from hetero_lab import limits
+from hetero_lab.errors import TraceError
+from hetero_lab.sources.files import File, LineTooLongError
+from hetero_lab.sources.framing import Flaw, Framer, Record, TooDeepError
+from hetero_lab.values import Object
+
+Quick = TypeVar("Quick")
+
+
+@dataclass(slots=True)
+class Records:
+    """Consecutive records, by column."""
+
+    values: Sequence[Object | None]  # None for noise
+    lines: Sequence[int]
+    texts: Sequence[bytes]  # as in the file, in valid UTF-8, without the line end
+    flaws: dict[int, Flaw] = field(default_factory=dict)  # by index
+    plain: bool = True  # every text is exactly one JSON object
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, part: slice) -> "Records":
+        kept = range(len(self))[part]
+        flaws = {index - kept.start: flaw for index, flaw in self.flaws.items() if index in kept}
+        return Records(self.values[part], self.lines[part], self.texts[part], flaws, self.plain)
+
+    @classmethod
+    def of(cls, framed: list[Record]) -> "Records":
+        return cls(
+            [record.value for record in framed],
+            [record.line for record in framed],
+            [record.text.encode() for record in framed],
+            {index: record.flaw for index, record in enumerate(framed) if record.flaw},
+            plain=False,
+        )
+
+
+def parse_plain(block: bytes, first_line: int) -> tuple[Records, int] | None:
+    """A block in which every line is a JSON object, and the number of its lines."""
+    texts = block.splitlines() if b"\r" in block else block.removesuffix(b"\n").split(b"\n")
+    try:
+        values = list(map(orjson.loads, texts))
+    except orjson.JSONDecodeError:
+        return None
+    if set(map(type, values)) != {dict}:
+        return None
+    return Records(values, range(first_line, first_line + len(texts)), texts), len(texts)
+
+
+class RecordReader:
+    """Reads consecutive parts of one file. Lines count from the first part that it is given."""
+
+    def __init__(self) -> None:
+        self.lines = 0
+        self._origin: int | None = None
+        self._framer = Framer()
+
+    def read(
+        self, file: File, quick: Callable[[bytes, int], tuple[Quick, int] | None]
+    ) -> Iterator[Quick | Records]:
+        """Offer each block to `quick`, as `parse_plain` takes it. Frame those it declines."""
+        if self._origin is None:
+            self._origin = file.start
+        try:
+            for block in file.blocks():
+                if self._framer.idle and (taken := quick(block, self.lines + 1)):
+                    self.lines += taken[1]
+                    yield taken[0]
+                    continue
+                text = block.decode(errors="replace").removesuffix("\n")
+                framed = self._framer.feed(text, self.lines + 1)
+                self.lines += text.count("\n") + 1
+                if framed:
+                    yield Records.of(framed)
+        except LineTooLongError:
+            limit = f"is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB"
+            raise self._refusal(file, self.lines + 1, limit) from None
+        except TooDeepError as error:
+            limit = f"nests deeper than the limit of {limits.NESTING} levels"
+            raise self._refusal(file, error.line, limit) from None
+
+    def finish(self) -> Records:
+        """What was held back in the hope of a continuation."""
+        return Records.of(self._framer.finish())
+
+    def _refusal(self, file: File, line: int, limit: str) -> TraceError:
+        if self._origin:
+            before = file._replace(start=0, end=self._origin)
+            line += sum(block.count(b"\n") for block in before.blocks())
+        return TraceError(f"{file.path}:{line}: this line {limit}")
+
+
+def read_records(file: File) -> Iterator[Records]:
+    reader = RecordReader()
+    yield from reader.read(file, parse_plain)
+    if rest := reader.finish():
+        yield rest
+
+
+def no_records(file: File) -> TraceError:
+    return TraceError(f"{file.path}: holds no JSON records, so it is not a trace")

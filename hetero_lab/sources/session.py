@@ -1,0 +1,84 @@
+"""One recorded session: its stdout and the files beside it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from hetero_lab.errors import TraceError
+from hetero_lab.sources.files import File, unreadable
+from hetero_lab.values import Object, loads
+
+STDOUT = "stdout.jsonl"
+POINTER = ".last-live-trace"
+
+
+@dataclass
+class Session:
+    name: str
+    stdout: File
+    # The files of a session folder, by name: a path, or a member of an archive. None if loose.
+    side_files: dict[str, str | File] | None = None
+    problem: str | None = None  # why it could not even be opened
+    side_problems: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def path(self) -> str:
+        return self.stdout.path
+
+    @property
+    def size(self) -> int:
+        return self.stdout.size
+
+    @property
+    def folder(self) -> Path | None:
+        on_disk = self.side_files is not None and self.stdout.content is None
+        return Path(self.path).parent if on_disk else None
+
+    @cached_property
+    def meta(self) -> Object:
+        return self.side_json("meta.json")
+
+    @property
+    def is_live_trace(self) -> bool:
+        """Whether its recorder writes an exit record when the run is over."""
+        return self.has("meta.json") and Path(self.path).name.startswith(STDOUT)
+
+    def has(self, name: str) -> bool:
+        return self.side_files is not None and name in self.side_files
+
+    def side_bytes(self, name: str) -> bytes | None:
+        file = self._side_file(name)
+        return file.read() if file else None
+
+    def side_text(self, name: str) -> str | None:
+        try:
+            file = self._side_file(name)
+            return file.text() if file else None
+        except TraceError as error:
+            self.side_problems[name] = str(error)
+            return None
+
+    def side_json(self, name: str) -> Object:
+        """Empty if the file is missing or corrupt; the latter is kept in `side_problems`."""
+        text = self.side_text(name)
+        if text is None:
+            return {}
+        try:
+            value = loads(text)
+        except (ValueError, RecursionError):
+            value = None
+        if isinstance(value, dict):
+            return value
+        self.side_problems[name] = f"{name} is not a JSON object"
+        return {}
+
+    def _side_file(self, name: str) -> File | None:
+        entry = (self.side_files or {}).get(name)
+        return file_at(entry) if isinstance(entry, str) else entry
+
+
+def file_at(path: str) -> File:
+    try:
+        return File(path, Path(path).stat().st_size)
+    except OSError as error:
+        raise unreadable(path, error) from error
