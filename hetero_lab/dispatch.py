@@ -8,6 +8,7 @@ from hetero_lab.checks import dispatch as rules
 from hetero_lab.checks.finding import Finding
 from hetero_lab.errors import TraceError
 from hetero_lab.sources.environment import Snapshot, read_snapshot
+from hetero_lab.terminal import safe
 
 if TYPE_CHECKING:
     import polars as pl
@@ -74,7 +75,7 @@ class Identity:
         if self.untested:
             names = ", ".join(name.removeprefix("LOBEHUB_") for name in self.untested)
             sections.append(f"No conflicting parent value, so a leak could not show in: {names}.")
-        return "\n\n".join(filter(None, sections))
+        return safe("\n\n".join(filter(None, sections)))
 
 
 def identity(

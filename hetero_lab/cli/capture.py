@@ -1,0 +1,82 @@
+"""`record` and `replay`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hetero_lab.errors import TraceError
+from hetero_lab.terminal import safe
+
+
+def record(
+    agent: Annotated[str, typer.Argument(help="claude-code or codex.")],
+    prompt: Annotated[str, typer.Argument(help="The prompt, or - to read it from stdin.")],
+    cli_args: Annotated[
+        list[str] | None, typer.Argument(help="After --, more arguments for the CLI.")
+    ] = None,
+    command: Annotated[
+        str | None, typer.Option(help="The executable, if not claude or codex on PATH.")
+    ] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="ID", help="The CLI's session or thread to continue.")
+    ] = None,
+    cwd: Annotated[Path, typer.Option(help="Where the agent works.")] = Path(),
+    root: Annotated[
+        Path | None, typer.Option(help="The trace root, if not .heerogeneous-tracing in --cwd.")
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Set a variable. Only its name is recorded."),
+    ] = None,
+) -> None:
+    """Run Claude Code or Codex on a prompt, record the trace and print its folder."""
+    from hetero_lab.repro.record import prepare
+
+    if cli_args and not cli_args[0].startswith("-"):
+        raise TraceError("Put the prompt in quotes, and options for the CLI after it and a --.")
+    recording = prepare(
+        agent,
+        os.fsdecode(sys.stdin.buffer.read()) if prompt == "-" else prompt,
+        extra_args=cli_args or (),
+        command=command,
+        resume=resume,
+        cwd=cwd,
+        root=root,
+        env=dict(map(_assignment, env or ())),
+    )
+    typer.echo(os.fsencode(recording.folder))
+    typer.echo(f"Recording {safe(recording.argv[0])}. Ctrl-C stops it.", err=True)
+    ended = recording.run()
+    how = f"was ended by {ended.signal}" if ended.signal else f"exited with code {ended.code}"
+    advice = "" if ended.code == 0 else " Its own messages are in stderr.log."
+    typer.echo(f"The CLI {how}.{advice} Run `hetero-lab check` on the folder.", err=True)
+
+
+def replay(
+    session: Annotated[
+        Path | None, typer.Argument(help="One session. By default, the latest live trace.")
+    ] = None,
+    cwd: Annotated[
+        Path | None, typer.Option(help="A working directory in place of the recorded one.")
+    ] = None,
+) -> None:
+    """Print, and never run, the shell command that repeats a recorded run."""
+    from hetero_lab.repro.replay import replay_snippet
+    from hetero_lab.sources.discovery import find_sessions
+
+    found, *others = find_sessions(session)
+    if others:
+        raise TraceError(
+            f"That is {len(others) + 1} sessions. Name one to replay, such as {found.path}."
+        )
+    typer.echo(replay_snippet(found, cwd), nl=False)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise TraceError("--env takes NAME=VALUE.")
+    return name, value
