@@ -1,0 +1,1 @@
+"""Codex, as `codex exec --json` and as the app-server."""
