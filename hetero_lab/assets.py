@@ -1,6 +1,9 @@
 """The sample traces and notebooks that ship with the package."""
 
+import os
 from pathlib import Path
+
+OPENED_VARIABLE = "HETERO_LAB_TRACE"
 
 
 def _bundled(name: str) -> Path:
@@ -12,6 +15,11 @@ def _bundled(name: str) -> Path:
 def samples() -> Path:
     """The folder of sample traces: real CLIs, recorded against a scripted model."""
     return _bundled("traces")
+
+
+def opened() -> Path:
+    """The trace that `hetero-lab [PATH]` opened this JupyterLab with, else the samples."""
+    return Path(os.environ.get(OPENED_VARIABLE) or samples())
 
 
 def notebooks() -> Path:

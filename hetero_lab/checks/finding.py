@@ -42,7 +42,7 @@ class Code:
             self.layer,
             severity or self.severity,
             self.name,
-            line,
+            line or None,
             message,
             hint or self.hint,
             call_id,

@@ -21,7 +21,7 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike] | None
 Entries = dict[str, str | File]
 
-_SKIPPED_FOLDERS = {".git", ".venv", ".ipynb_checkpoints", "node_modules", "__MACOSX"}
+_SKIPPED_FOLDERS = {".git", ".venv", ".dumps", ".ipynb_checkpoints", "node_modules", "__MACOSX"}
 _JSON_LINES = (".jsonl", ".ndjson")
 _MAYBE_A_CAPTURE = (".json", ".log", ".txt", ".out")
 _ATTEMPT = re.compile(r"(attempt-[\w-]+)\.stdout\.jsonl")

@@ -11,7 +11,7 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from hetero_lab import limits
-from hetero_lab.errors import TraceError
+from hetero_lab.errors import UnreadableError
 from hetero_lab.progress import advance
 
 _BLOCK_BYTES = 1 << 18  # stays in the processor's cache over several passes
@@ -61,6 +61,9 @@ class File(NamedTuple):
                 raise LineTooLongError
         if held:
             yield b"".join(pieces)
+
+    def clipped(self, size: int) -> "File":
+        return self._replace(end=min(self.end, self.start + size))
 
     def split(self, size: int) -> list["File"]:
         """Parts of about `size` bytes, cut only between two records of plain JSON Lines."""
@@ -120,13 +123,13 @@ class File(NamedTuple):
             raise unreadable(self.path, error) from error
 
 
-def unreadable(path: str, error: Exception) -> TraceError:
-    return TraceError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}")
+def unreadable(path: str, error: Exception) -> UnreadableError:
+    return UnreadableError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}")
 
 
 def check_unpacked_size(path: str, size: int) -> None:
     if size > limits.UNPACKED_BYTES:
-        raise TraceError(
+        raise UnreadableError(
             f"{path}: unpacks to more than the limit of {limits.UNPACKED_BYTES // limits.MIB} MiB. "
             "If you trust it, unpack it and load the result."
         )

@@ -7,7 +7,7 @@ from typing import TypeVar
 import orjson
 
 from hetero_lab import limits
-from hetero_lab.errors import TraceError
+from hetero_lab.errors import UnreadableError
 from hetero_lab.sources.files import File, LineTooLongError
 from hetero_lab.sources.framing import Flaw, Framer, Record, TooDeepError
 from hetero_lab.values import Object
@@ -88,23 +88,27 @@ class RecordReader:
             limit = f"nests deeper than the limit of {limits.NESTING} levels"
             raise self._refusal(file, error.line, limit) from None
 
+    def read_all(
+        self, file: File, quick: Callable[[bytes, int], tuple[Quick, int] | None]
+    ) -> Iterator[Quick | Records]:
+        yield from self.read(file, quick)
+        if not self._framer.idle:
+            yield self.finish()
+
     def finish(self) -> Records:
         """What was held back in the hope of a continuation."""
         return Records.of(self._framer.finish())
 
-    def _refusal(self, file: File, line: int, limit: str) -> TraceError:
+    def _refusal(self, file: File, line: int, limit: str) -> UnreadableError:
         if self._origin:
             before = file._replace(start=0, end=self._origin)
             line += sum(block.count(b"\n") for block in before.blocks())
-        return TraceError(f"{file.path}:{line}: this line {limit}")
+        return UnreadableError(f"{file.path}:{line}: this line {limit}")
 
 
 def read_records(file: File) -> Iterator[Records]:
-    reader = RecordReader()
-    yield from reader.read(file, parse_plain)
-    if rest := reader.finish():
-        yield rest
+    return RecordReader().read_all(file, parse_plain)
 
 
-def no_records(file: File) -> TraceError:
-    return TraceError(f"{file.path}: holds no JSON records, so it is not a trace")
+def no_records(file: File) -> UnreadableError:
+    return UnreadableError(f"{file.path}: holds no JSON records, so it is not a trace")

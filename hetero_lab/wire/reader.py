@@ -29,6 +29,10 @@ class WireReader:
         self._open_passages: dict[tuple[Any, Voice], Passage] = {}
         self._confirmed: dict[Passage, int] = {}
 
+    @property
+    def cli_session(self) -> str | None:
+        return self._facts.cli_session
+
     def read(self, records: Records) -> int:
         """Returns how many records belong to this run: fewer than all if another begins."""
         taken = len(records)

@@ -1,0 +1,21 @@
+"""What the adapter's checks are given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hetero_lab.checks.matching.match import Match
+from hetero_lab.wire.facts import Ending
+
+
+@dataclass(frozen=True)
+class Evidence:
+    match: Match
+    lines: Sequence[int | None]  # of each event
+    agent: str
+    ending: Ending
+    may_be_resumed: bool
+    horizon: int | None = None  # if the events stop early: the last raw line that they reach
+
+    def covers(self, line: int | None) -> bool:
+        """Whether the events should show what this raw line said."""
+        return line is not None and (self.horizon is None or line < self.horizon)

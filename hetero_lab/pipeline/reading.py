@@ -1,0 +1,123 @@
+"""One session as far as the wire: who printed it, its runs, and their facts."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+from hetero_lab.checks.raw import FlawedLine
+from hetero_lab.errors import UnreadableError
+from hetero_lab.sources.files import File
+from hetero_lab.sources.records import RecordReader, Records, parse_plain
+from hetero_lab.sources.session import Session
+from hetero_lab.wire.facts import Ending, Facts
+from hetero_lab.wire.kinds import kind_of
+from hetero_lab.wire.outcome import Exit, true_ending
+from hetero_lab.wire.reader import WireReader
+from hetero_lab.wire.registry import Agent, identify, protocol_of
+
+_ENOUGH_TO_IDENTIFY = 40
+_GIVE_UP_IDENTIFYING = 2000
+_START_KEPT = 200
+
+Batch = tuple[int, Records]  # the index of a run, and some of its records
+
+
+class Reading:
+    """A file holds several runs if the output of several processes was appended to it."""
+
+    def __init__(self, session: Session, agent_type: str | None = None) -> None:
+        if session.problem:
+            raise UnreadableError(session.problem)
+        self.session = session
+        self.readers: list[WireReader] = []
+        self.last_lines: list[int | None] = []  # of each run
+        self.flawed: list[FlawedLine] = []
+        self.records = 0
+        self._meta = session.meta | ({"agentType": agent_type} if agent_type else {})
+        self.agent: Agent = identify(self._meta, [])
+        self._framing = RecordReader()
+        self._unidentified: list[Records] = []
+
+    @classmethod
+    def whole(cls, session: Session, agent_type: str | None = None) -> "Reading":
+        reading = cls(session, agent_type)
+        for _ in reading.read_all():
+            pass
+        return reading
+
+    @property
+    def lines(self) -> int:
+        return self._framing.lines
+
+    def read_all(self) -> Iterator[Batch]:
+        yield from self.read(self.session.stdout)
+        yield from self.finish()
+
+    def read(self, part: File) -> Iterator[Batch]:
+        """`part` follows the part before it, and ends with a whole line or with the file."""
+        for records in self._framing.read(part, parse_plain):
+            if self.readers:
+                yield from self._take(records)
+                continue
+            self._unidentified.append(records)
+            # A CI log can begin with much that is no event.
+            if sum(map(len, self._unidentified)) >= _GIVE_UP_IDENTIFYING or any(
+                value and protocol_of(value) for value in records.values
+            ):
+                yield from self._identify()
+
+    def finish(self) -> Iterator[Batch]:
+        if not self.readers:
+            yield from self._identify()
+        yield from self._take(self._framing.finish())
+
+    @cached_property
+    def _exit(self) -> Exit:
+        return Exit.of(self.session)
+
+    def refresh(self, session: Session) -> None:
+        """Take up the side files that a running session has gained."""
+        self.session = session
+        vars(self).pop("_exit", None)
+
+    def exit_of(self, run: int) -> Exit:
+        return self._exit if run >= len(self.readers) - 1 else Exit()
+
+    def ending_of(self, run: int, facts: Facts) -> Ending | None:
+        exit = self.exit_of(run)
+        if self.records and not self.agent.is_understood:
+            return "failed" if exit.process_error else None
+        settled = facts.terminals and facts.terminals[-1].ending != "failed"
+        is_last = run >= len(self.readers) - 1
+        stderr = self.session.side_text("stderr.log") if is_last and not settled else None
+        return true_ending(facts, exit, stderr or "")
+
+    def _identify(self) -> Iterator[Batch]:
+        held, self._unidentified = self._unidentified, []
+        events = (v for records in held for v in records.values if v and protocol_of(v))
+        self.agent = identify(self._meta, islice(events, _ENOUGH_TO_IDENTIFY))
+        self._begin_run()
+        for records in held:
+            yield from self._take(records)
+
+    def _begin_run(self) -> None:
+        self.readers.append(self.agent.reader(self.readers[-1] if self.readers else None))
+        self.last_lines.append(None)
+
+    def _take(self, records: Records) -> Iterator[Batch]:
+        self.records += len(records)
+        for index, flaw in records.flaws.items():
+            value, start = records.values[index], records.texts[index][:_START_KEPT]
+            kind = None if value is None else kind_of(value)
+            self.flawed.append(
+                FlawedLine(records.lines[index], flaw, start.decode(errors="ignore"), kind)
+            )
+        while records:
+            taken = self.readers[-1].read(records)
+            if taken:
+                self.last_lines[-1] = records.lines[taken - 1]
+                yield len(self.readers) - 1, records if taken == len(records) else records[:taken]
+            if taken == len(records):
+                return
+            self._begin_run()
+            records = records[taken:]
