@@ -1,0 +1,174 @@
+"""The columns that have been read so far, so that a second question costs no reading."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import polars as pl
+
+from hetero_lab.errors import TraceError
+from hetero_lab.fields import cells
+from hetero_lab.fields.census import Census
+from hetero_lab.fields.layout import Layout, parts_of
+from hetero_lab.fields.paths import FACTS, Path, is_plural, parse, show
+from hetero_lab.fields.projection import Projected, project
+from hetero_lab.parallel import map_bundles
+from hetero_lab.pipeline.jobs import report_unreadable
+from hetero_lab.pipeline.tables import Overview
+from hetero_lab.sources.session import Session
+from hetero_lab.values import dumps
+
+Name = Path | str  # a path, or one of FACTS
+
+_BULKY_CELL = 32  # bytes for each record, on average
+_PROBE_BYTES = 1 << 19
+
+
+def name_of(text: str) -> Name:
+    if text in FACTS:
+        return text
+    if text.startswith("@"):
+        raise TraceError(f'{text} is no fact. They are: {", ".join(FACTS)}. A key is ["{text}"].')
+    return parse(text)
+
+
+def title_of(name: Name) -> str:
+    return name if isinstance(name, str) else show(name)
+
+
+@dataclass
+class Column:
+    plural: bool
+    kept_cells: pl.Series | None  # JSON text, null where absent; dropped if bulky and not needed
+    kept_states: pl.Series | None = None
+
+    @property
+    def cells(self) -> pl.Series:
+        assert self.kept_cells is not None
+        return self.kept_cells
+
+    @property
+    def states(self) -> pl.Series:
+        if self.kept_states is None:
+            self.kept_states = cells.states(self.cells, plural=self.plural)
+        return self.kept_states
+
+    @property
+    def occurs(self) -> bool:
+        return self.kept_cells is None or self.cells.null_count() < len(self.cells)
+
+    @cached_property
+    def typed(self) -> pl.Series:
+        return cells.typed(self.cells, plural=self.plural)
+
+
+class Facts(NamedTuple):
+    """How to get what the wire readers derive."""
+
+    overviews: Callable[[], Sequence[Overview]]
+    scopes: Callable[[], pl.Series]
+
+
+class Columns:
+    def __init__(self, sessions: Sequence[Session], facts: Facts) -> None:
+        self.sessions = sessions
+        self.facts = facts
+        self._columns: dict[Name, Column] = {}
+        self._layout: Layout | None = None
+
+    @property
+    def layout(self) -> Layout:
+        if self._layout is None:
+            self._read([], set())
+        assert self._layout is not None
+        return self._layout
+
+    @cached_property
+    def census(self) -> Census:
+        return Census.take(self.sessions)
+
+    def get(self, names: Iterable[Name], presence: Iterable[Name] = ()) -> dict[Name, Column]:
+        """Of the names in `presence`, only the states are needed. One pass reads all."""
+        valued = list(names)
+        wanted = list(dict.fromkeys([*valued, *presence]))
+        unread = [
+            name
+            for name in wanted
+            if name not in self._columns
+            or (name in valued and self._columns[name].kept_cells is None)
+        ]
+        if paths := [name for name in unread if not isinstance(name, str)]:
+            self._read(paths, set(valued))
+        for name in unread:
+            if isinstance(name, str):
+                self._columns[name] = Column(False, self._fact_cells(name))
+        return {name: self._columns[name] for name in wanted}
+
+    def require(self, columns: dict[Name, Column]) -> dict[Name, Column]:
+        for name, column in columns.items():
+            if not isinstance(name, str) and not column.occurs:
+                raise TraceError(self.census.explain_absence(name))
+        return columns
+
+    def occurs_early(self, paths: Sequence[Path]) -> list[bool]:
+        """A cheap look at what is known, or at the start of the input, to plan a read by."""
+        if all(path in self._columns for path in paths):
+            return [self._columns[path].occurs for path in paths]
+        parts = parts_of(self.sessions[:4])[:4]
+        start = [p._replace(file=p.file.clipped(_PROBE_BYTES)) for p in parts]
+        return [bool(column.strip()) for column in project(tuple(paths), start).columns]
+
+    def session_fact(self, name: str) -> pl.Series:
+        """One value for each session."""
+        if name == "@session":
+            return pl.Series(name, [session.name for session in self.sessions], pl.String)
+        values = [getattr(overview, name[1:]) for overview in self.facts.overviews()]
+        return pl.Series(name, [value and cells.label(dumps(value)) for value in values], pl.String)
+
+    def _fact_cells(self, name: str) -> pl.Series:
+        values = self.facts.scopes() if name == "@scope" else self.session_fact(name)
+        distinct = values.drop_nulls().unique()
+        texts = pl.Series([dumps(value) for value in distinct], dtype=pl.String)
+        encoded = values.replace_strict(distinct, texts, default=None, return_dtype=pl.String)
+        return encoded if name == "@scope" else encoded.gather(self.layout.session_index)
+
+    def _read(self, paths: list[Path], valued: set[Name]) -> None:
+        def digest(projected: Projected) -> tuple[Projected, list[Column]]:
+            pieces = []
+            for path, text in zip(paths, projected.columns, strict=True):
+                piece = Column(is_plural(path), _cells_of(text))
+                if (
+                    path not in valued
+                    and len(text) > _BULKY_CELL * len(piece.cells) + _PROBE_BYTES // 8
+                ):
+                    piece = Column(piece.plural, None, piece.states)
+                pieces.append(piece)
+            return projected._replace(columns=[]), pieces
+
+        job = partial(project, tuple(paths))
+        bundles = map_bundles(job, parts_of(self.sessions), "Reading", digest=digest)
+        bundles = bundles or [digest(job([]))]
+        problems = [problem for projected, _ in bundles for problem in projected.problems]
+        layout = Layout(self.sessions, [e for projected, _ in bundles for e in projected.extents])
+        if self._layout is None:
+            report_unreadable(self.sessions, problems)
+            self._layout = layout
+        elif layout.records != self._layout.records:
+            raise TraceError("The traces have changed since they were loaded: call reload().")
+        for index, path in enumerate(paths):
+            self._columns[path] = _joined([pieces[index] for _, pieces in bundles])
+
+
+def _cells_of(text: bytes) -> pl.Series:
+    if not text:
+        return pl.Series(dtype=pl.String)
+    valid = text if text.isascii() else text.decode(errors="replace").encode()
+    line = pl.first()
+    return pl.scan_lines(valid).select(pl.when(line != "").then(line)).collect().to_series()
+
+
+def _joined(pieces: list[Column]) -> Column:
+    if any(piece.kept_cells is None for piece in pieces):
+        return Column(pieces[0].plural, None, pl.concat([piece.states for piece in pieces]))
+    return Column(pieces[0].plural, pl.concat([piece.cells.alias("cell") for piece in pieces]))

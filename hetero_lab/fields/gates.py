@@ -1,0 +1,151 @@
+"""The search for a rule of one or two tests that separates the truth from the rest."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import polars as pl
+
+from hetero_lab.errors import TraceError
+from hetero_lab.fields.columns import Columns
+from hetero_lab.fields.enums import is_id_or_time, states_of
+from hetero_lab.fields.paths import Path, is_plural, parse, show
+from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in, sql_name, sql_value
+from hetero_lab.fields.select import At, Cases
+from hetero_lab.fields.tally import Tally
+from hetero_lab.progress import advance, progress
+from hetero_lab.values import loads
+
+ENOUGH_SESSIONS = 5  # on each side of the truth
+_PAIRED_TESTS = 400
+_PATHS_AT_ONCE = 40
+_FEW_NUMBERS = 6
+_SCHEMA = {"rule": pl.String} | dict.fromkeys(
+    ("misfires", "hits", "false_alarms", "misses", "tests"), pl.Int64
+)
+
+
+class Test(NamedTuple):
+    cost: int  # lower is simpler and more structured
+    sql: str
+
+
+class _Search:
+    """A set of cases is the bits of one integer."""
+
+    def __init__(self, truth: pl.Series) -> None:
+        self.truth = _bits(truth)
+        self.positives, self.everything = self.truth.bit_count(), _bits(truth | ~truth)
+        self.tests: dict[int, list[Test]] = {}  # those that fire on the same cases
+
+    def add(self, test: Test, fires: pl.Series) -> None:
+        if (bits := _bits(fires)) not in (0, self.everything):
+            self.tests.setdefault(bits, []).append(test)
+
+    def misfires(self, bits: int) -> int:
+        return (bits ^ self.truth).bit_count()
+
+    def ranked(self, top: int) -> list[tuple[str, int, int, int, int, int]]:
+        errors = {bits: self.misfires(bits) for bits in self.tests}
+        rules = [
+            (errors[bits], 1, test.cost, test.sql, bits)
+            for bits, tests in self.tests.items()
+            if bits & self.truth
+            for test in tests
+        ]
+        rules += heapq.nsmallest(top, self._pairs(errors))
+        rows = []
+        for wrong, tests, _, sql, bits in heapq.nsmallest(top, rules):
+            hits = (bits & self.truth).bit_count()
+            rows.append((sql, wrong, hits, bits.bit_count() - hits, self.positives - hits, tests))
+        return rows
+
+    def _pairs(self, errors: dict[int, int]) -> Iterator[tuple[int, int, int, str, int]]:
+        """AND can only take hits away, and OR can only add false alarms: that bounds the search."""
+        simplest = {bits: min(tests) for bits, tests in self.tests.items()}
+        hits = {bits: (bits & self.truth).bit_count() for bits in simplest}
+        useful = [bits for bits in simplest if hits[bits]]
+        broad = heapq.nsmallest(_PAIRED_TESTS, useful, key=lambda b: (-hits[b], errors[b]))
+        narrow = heapq.nsmallest(
+            _PAIRED_TESTS, useful, key=lambda b: (b.bit_count() - hits[b], errors[b])
+        )
+        for word, combine, pool in (("AND", int.__and__, broad), ("OR", int.__or__, narrow)):
+            for a, b in combinations(pool, 2):
+                bits = combine(a, b)
+                wrong = self.misfires(bits)
+                if wrong < min(errors[a], errors[b]) and bits & self.truth:
+                    first, second = sorted((simplest[a], simplest[b]))
+                    yield (
+                        wrong,
+                        2,
+                        first.cost + second.cost,
+                        f"{first.sql} {word} {second.sql}",
+                        bits,
+                    )
+
+
+def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -> pl.DataFrame:
+    cases = Cases(columns, at)
+    rules = {
+        "truth": expression(truth),
+        "where": pl.lit(True) if where is None else expression(where),
+    }
+    true, counted = evaluate(cases.frame(paths_in(*rules.values())), rules).values()
+    true, sessions = true.filter(counted), cases.session_index().filter(counted)
+    support = [sessions.filter(side).n_unique() for side in (true, ~true)]
+    if not all(support):
+        raise TraceError(
+            f"The truth holds for {'all' if support[0] else 'none'} of the {len(true):,} cases, "
+            "so there is nothing to separate."
+        )
+    own = {parse(text) for text in paths_in(rules["truth"]) if not text.startswith("@")}
+    candidates = [
+        (path, tally)
+        for path, tally in columns.census.paths.items()
+        if path not in own and not is_id_or_time(path, tally)
+    ]
+    search = _Search(true)
+    with progress("Testing fields", len(candidates), " fields"):
+        for start in range(0, len(candidates), _PATHS_AT_ONCE):
+            batch = candidates[start : start + _PATHS_AT_ONCE]
+            frame = cases.frame([show(path) for path, _ in batch]).filter(counted)
+            tests = [
+                t for path, tally in batch for t in _tests(path, tally, frame.schema[show(path)])
+            ]
+            outcomes = frame.select(pl.sql_expr(t.sql).alias(str(n)) for n, t in enumerate(tests))
+            for test, fires in zip(tests, outcomes, strict=True):
+                search.add(test, fires.fill_null(False))
+            advance(len(batch))
+    return pl.DataFrame(search.ranked(top), _SCHEMA, orient="row").with_columns(
+        thin=pl.lit(min(support) < ENOUGH_SESSIONS), evidence=pl.lit(_evidence(*support))
+    )
+
+
+def _tests(path: Path, tally: Tally, dtype: pl.DataType) -> Iterator[Test]:
+    name, depth = sql_name(show(path)), len(path)
+    is_prose = "string" in tally.types and not states_of(path, tally)
+    yield Test(depth + 2 + 4 * is_prose, f"{name} IS NOT NULL")
+    yield Test(depth + 6 + 4 * is_prose, f"{name} IS NULL")
+    values, cost = states_of(path, tally), depth
+    if not values and dtype == pl.Int64 and len(tally.values or ()) <= _FEW_NUMBERS:
+        values, cost = [value for value in tally.values or () if value != "null"], depth + 8
+    inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+    for cell in values:
+        value = loads(cell)
+        literal = sql_value(cell if inner == pl.String and not isinstance(value, str) else value)
+        if is_plural(path):
+            yield Test(cost + 1, f"ARRAY_CONTAINS({name}, {literal})")
+        else:
+            yield Test(cost, f"{name} = {literal}")
+            yield Test(cost + 4, f"{name} IS DISTINCT FROM {literal}")
+
+
+def _evidence(positives: int, negatives: int) -> str:
+    counts = f"true in {positives} session{'s' * (positives != 1)}, false in {negatives}"
+    return f"too thin: {counts}" if min(positives, negatives) < ENOUGH_SESSIONS else counts
+
+
+def _bits(flags: pl.Series) -> int:
+    digits = flags.cast(pl.UInt8).cast(pl.String).str.join("").item()
+    return int(digits or "0", 2)

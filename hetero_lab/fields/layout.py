@@ -1,0 +1,60 @@
+"""The session and line of each record, by its index among all records."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import polars as pl
+
+from hetero_lab.fields.projection import Extent, Part
+from hetero_lab.parallel import BUNDLE_BYTES
+from hetero_lab.sources.session import Session
+
+
+def parts_of(sessions: Sequence[Session]) -> list[Part]:
+    return [
+        Part(index, file)
+        for index, session in enumerate(sessions)
+        if not session.problem
+        for file in session.stdout.split(BUNDLE_BYTES // 2)
+    ]
+
+
+class Layout:
+    def __init__(self, sessions: Sequence[Session], extents: list[Extent]) -> None:
+        self.names = pl.Series("session", [session.name for session in sessions], pl.String)
+        self._extents = extents
+        self._counts = [sum(map(len, extent.lines)) for extent in extents]
+        self.records = sum(self._counts)
+
+    @cached_property
+    def session_index(self) -> pl.Series:
+        runs = pl.DataFrame(
+            {"session": [extent.session for extent in self._extents], "count": self._counts},
+            {"session": pl.UInt32, "count": pl.UInt32},
+        )
+        repeated = pl.col("session").repeat_by("count")
+        return runs.filter(pl.col("count") > 0).select(repeated.explode()).to_series()
+
+    @cached_property
+    def lines(self) -> pl.Series:
+        runs: list[tuple[int, int]] = []
+        session, before = -1, 0
+        for extent in self._extents:
+            before = before if extent.session == session else 0
+            for lines in extent.lines:
+                spans = (
+                    [(lines[0], len(lines))]
+                    if isinstance(lines, range)
+                    else ((n, 1) for n in lines)
+                )
+                runs += [(before + first, before + first + count) for first, count in spans]
+            session, before = extent.session, before + extent.line_count
+        frame = pl.DataFrame(runs, {"first": pl.Int64, "end": pl.Int64}, orient="row")
+        return frame.select(line=pl.int_ranges("first", "end").explode()).to_series()
+
+    def places(self, records: pl.Series | None = None) -> pl.DataFrame:
+        """`session` and `line`, of all records or of those with these indexes."""
+        index, lines = self.session_index, self.lines
+        if records is not None:
+            index, lines = index.gather(records), lines.gather(records)
+        return pl.DataFrame([self.names.gather(index), lines])

@@ -1,0 +1,84 @@
+"""Paths into JSON: `message.content[].type`, `modelUsage.*.costUSD`, `headers["a.b"]`."""
+
+import re
+from enum import Enum
+from typing import Any
+
+from hetero_lab.errors import TraceError
+from hetero_lab.values import dumps, loads
+
+
+class Wildcard(Enum):
+    ELEMENT = "[]"
+    KEY = "*"
+
+
+Path = tuple[str | Wildcard, ...]
+
+FACTS = ("@ending", "@agent", "@cli_version", "@scope", "@session")
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_STEP = re.compile(
+    rf"(?P<element>\.?\[\])|\.?\[(?P<bracketed>{_QUOTED})\]|\.(?P<quoted>{_QUOTED})"
+    r'|\.(?P<bare>[^.\[\]"]+)'
+)
+_NEEDS_NO_QUOTES = re.compile(r"[\w$][\w$/:@-]*")
+
+
+def parse(text: str) -> Path:
+    """A leading dot is allowed, and changes nothing."""
+    dotted = text if text.startswith((".", "[")) else f".{text}"
+    steps: list[str | Wildcard] = []
+    position = 0
+    while position < len(dotted):
+        step = _STEP.match(dotted, position)
+        try:
+            steps.append(_meaning(step))
+        except ValueError:
+            raise TraceError(
+                f"{text!r} is not a path. Join keys with dots, write [] for any element of an "
+                'array, and put a key that holds a dot in quotes: headers["a.b"].'
+            ) from None
+        position = step.end() if step else position
+    return tuple(steps)
+
+
+def _meaning(step: re.Match[str] | None) -> str | Wildcard:
+    if step is None:
+        raise ValueError
+    if step["element"]:
+        return Wildcard.ELEMENT
+    if step["bare"]:
+        return Wildcard.KEY if step["bare"] == "*" else step["bare"]
+    return str(loads(step["bracketed"] or step["quoted"]))
+
+
+def show(path: Path) -> str:
+    return "".join(map(_show_step, path)).removeprefix(".")
+
+
+def _show_step(step: str | Wildcard) -> str:
+    if isinstance(step, Wildcard):
+        return "[]" if step is Wildcard.ELEMENT else ".*"
+    return f".{step}" if _NEEDS_NO_QUOTES.fullmatch(step) else f"[{dumps(step)}]"
+
+
+def is_plural(path: Path) -> bool:
+    """Whether one record can have several values there."""
+    return any(isinstance(step, Wildcard) for step in path)
+
+
+def last_key(path: Path) -> str:
+    return next((step for step in reversed(path) if isinstance(step, str)), "")
+
+
+def values_at(value: Any, path: Path) -> list[Any]:
+    found = [value]
+    for step in path:
+        if step is Wildcard.ELEMENT:
+            found = [inner for outer in found if type(outer) is list for inner in outer]
+        elif step is Wildcard.KEY:
+            found = [inner for outer in found if type(outer) is dict for inner in outer.values()]
+        else:
+            found = [outer[step] for outer in found if type(outer) is dict and step in outer]
+    return found
