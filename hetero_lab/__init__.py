@@ -1,1 +1,36 @@
-"""A workbench for debugging the event streams of coding-agent CLIs."""
+"""A workbench for debugging the event streams of coding-agent CLIs.
+
+>>> import hetero_lab as hl
+>>> t = hl.load(hl.samples())
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hetero_lab.assets import opened, samples
+    from hetero_lab.dispatch import identity
+    from hetero_lab.errors import TraceError
+    from hetero_lab.traces import Traces, load
+
+__all__ = ["TraceError", "Traces", "identity", "load", "opened", "samples"]
+
+# Imported on first use: the command line and worker processes need little of it.
+_MODULES = {
+    "TraceError": "errors",
+    "Traces": "traces",
+    "identity": "dispatch",
+    "load": "traces",
+    "opened": "assets",
+    "samples": "assets",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'hetero_lab' has no attribute {name!r}")
+    return getattr(import_module(f"hetero_lab.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Speed against the best alternative, as ratios in one run: `python -m benchmarks`."""

@@ -1,0 +1,90 @@
+"""Corpora of any size, built from the sample traces with fresh ids."""
+
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from itertools import count, cycle, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+import hetero_lab as hl
+
+MB = 1_000_000
+
+_MARK = b"\x00" * 6
+_ID_START = re.compile(rb'((?:msg_|toolu_|req_)\w{4}|"uuid":"|"thread_id":")\w{6}')
+
+
+class Template(NamedTuple):
+    folder: Path
+    stdout: bytes  # with a mark in each id
+
+    @classmethod
+    def of(cls, folder: Path) -> "Template":
+        stdout = (folder / "stdout.jsonl").read_bytes()
+        return cls(folder, _ID_START.sub(lambda found: found[1] + _MARK, stdout))
+
+
+def templates(agent: str) -> list[Template]:
+    return [Template.of(folder) for folder in sorted((hl.samples() / agent).iterdir())]
+
+
+def _fresh(text: bytes, number: int) -> bytes:
+    return text.replace(_MARK, b"%06x" % number)
+
+
+def _write_sessions(root: Path, sessions: Iterable[Template]) -> Path:
+    for number, (source, stdout) in enumerate(sessions):
+        folder = root / source.parent.name / f"{source.name}-{number}"
+        folder.mkdir(parents=True)
+        for file in source.iterdir():
+            shutil.copyfile(file, folder / file.name)
+        (folder / "stdout.jsonl").write_bytes(_fresh(stdout, number))
+    return root
+
+
+def write_sessions(root: Path, size: int, agent: str = "claude-code") -> Path:
+    """All of an agent's samples in turn, until there are `size` bytes."""
+
+    def enough() -> Iterator[Template]:
+        written = 0
+        for template in cycle(templates(agent)):
+            if written >= size:
+                return
+            written += len(template.stdout)
+            yield template
+
+    return _write_sessions(root, enough())
+
+
+def write_small_sessions(root: Path, sessions: int) -> Path:
+    small = [template for template in templates("claude-code") if len(template.stdout) < MB // 10]
+    return _write_sessions(root, islice(cycle(small), sessions))
+
+
+def write_long_session(path: Path, lines: int) -> Path:
+    """The long sample's steps, over and over, between one init and one result."""
+    long = Template.of(next(hl.samples().glob("claude-code/*-long-session")))
+    first, *steps, last = long.stdout.splitlines(keepends=True)
+    body = b"".join(steps)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(_fresh(first, 0))
+        for number in islice(count(), max(round(lines / len(steps)), 1)):
+            file.write(_fresh(body, number))
+        file.write(_fresh(last, 0))
+    return path
+
+
+def write_huge_lines(root: Path, size: int, sessions: int) -> Path:
+    """The image sample, with its one picture grown until the sessions hold `size` bytes."""
+    image = Template.of(next(hl.samples().glob("claude-code/*-read-image")))
+    result = next(line for line in image.stdout.splitlines() if b'"type":"image"' in line)
+    event = orjson.loads(result.replace(_MARK, b"000000"))
+    data = event["message"]["content"][0]["content"][0]["source"]["data"].encode()
+    grown = b"QUJD" * (size // sessions // image.stdout.count(data) // 4)
+    limits = b'{"type":"rate_limit_event","rate_limit_info":{"status":"allowed"}}\n'
+    stdout = image.stdout.replace(data, grown) + limits
+    return _write_sessions(root, [image._replace(stdout=stdout)] * sessions)

@@ -1,0 +1,3 @@
+from hetero_lab.cli import main
+
+main()

@@ -1,0 +1,112 @@
+"""`check`, `show` and `diff`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+import hetero_lab as hl
+from hetero_lab.cli import options
+from hetero_lab.cli.output import Format, FormatOption, print_findings, print_frame
+from hetero_lab.errors import TraceError
+
+_BROKEN_LISTED = 20
+# A table for people has room for no more.
+_SESSION_COLUMNS = "session,agent,cli_version,lines,steps,tool_calls,exit_code,ending,broken_layer"
+
+
+class Frame(StrEnum):
+    sessions = "sessions"
+    raw = "raw"
+    steps = "steps"
+    tool_calls = "tool_calls"
+    adapted = "adapted"
+    messages = "messages"
+    findings = "findings"
+
+
+def check(
+    paths: options.PathsArgument = None,
+    adapted: options.AdaptedOption = None,
+    rows: options.RowsOption = None,
+    adapter: options.AdapterOption = None,
+    adapter_cmd: options.AdapterCommandOption = None,
+    reducer: options.ReducerOption = None,
+    now: options.NowOption = None,
+    agent: options.AgentOption = None,
+    errors_only: Annotated[
+        bool, typer.Option("--errors-only", help="Leave out warnings and notes.")
+    ] = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Name the leftmost broken layer, and list the findings. Exits 1 on an error."""
+    from hetero_lab.pipeline.loading import Request
+    from hetero_lab.pipeline.report import report
+
+    corpus = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent).open()
+    summaries = corpus.summaries()
+    if format is Format.table:
+        print(report(summaries, _BROKEN_LISTED), end="\n\n")
+        for overview, _, findings in summaries:
+            listed = (f for f in findings if f.severity == "error" or not errors_only)
+            print_findings(listed, overview.path)
+    else:
+        frame = corpus.frame("findings")
+        print_frame(frame.filter(severity="error") if errors_only else frame, format)
+    if any(summary.verdict.broken_layer for summary in summaries):
+        raise typer.Exit(1)
+
+
+def show(
+    frame: Annotated[Frame, typer.Argument(help="Which frame.")],
+    paths: options.PathsArgument = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Only these columns; `all` for every one.")
+    ] = None,
+    adapted: options.AdaptedOption = None,
+    rows: options.RowsOption = None,
+    adapter: options.AdapterOption = None,
+    adapter_cmd: options.AdapterCommandOption = None,
+    reducer: options.ReducerOption = None,
+    now: options.NowOption = None,
+    agent: options.AgentOption = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Print a frame."""
+    from hetero_lab.pipeline.loading import Request
+
+    corpus = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent).open()
+    table = corpus.frame(frame.value)
+    if format is Format.table and not columns:
+        if frame is Frame.sessions:
+            columns = _SESSION_COLUMNS
+        elif len(corpus.sessions) == 1:
+            table = table.drop("session")
+    if columns and columns != "all":
+        names = list(dict.fromkeys(name.strip() for name in columns.split(",")))
+        if unknown := [name for name in names if name not in table.columns]:
+            raise TraceError(f"No column {unknown[0]}. There are: {', '.join(table.columns)}.")
+        table = table.select(names)
+    print_frame(table, format)
+
+
+def diff(
+    paths: options.PathsArgument = None,
+    adapter: options.AdapterOption = None,
+    adapter_cmd: options.AdapterCommandOption = None,
+    reducer: options.ReducerOption = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE", help="The baseline adapter. By default, the built-in."),
+    ] = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Show what a change to an adapter changes: events, and findings fixed or introduced."""
+    if not (adapter or adapter_cmd or reducer):
+        raise TraceError("Give the changed code with --adapter, --adapter-cmd or --reducer.")
+    changed = hl.load(paths or None, adapter=adapter, adapter_cmd=adapter_cmd, reducer=reducer)
+    result = changed.diff(hl.load(paths or None, adapter=against))
+    if format is Format.table:
+        print(result.describe())
+    else:
+        print_frame(result.changes, format)

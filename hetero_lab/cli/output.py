@@ -1,0 +1,110 @@
+"""Frames and findings on standard output, where trace text stays text."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hetero_lab.checks.finding import Finding
+from hetero_lab.errors import TraceError
+from hetero_lab.terminal import safe, safe_json
+from hetero_lab.values import dumps
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_WIDEST_CELL = 160
+_NARROWEST_CELL = 12
+_GAP = "  "
+
+
+class Format(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    parquet = "parquet"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", "-f", help="table is for people.")]
+
+
+def print_frame(frame: "pl.DataFrame", format: Format) -> None:
+    if format is Format.table:
+        _print_table(frame)
+    elif format is Format.json:
+        print(safe_json(frame.write_json()))
+    elif format is Format.csv:
+        text = _inert_in_spreadsheets(frame).write_csv()
+        print(safe(text) if sys.stdout.isatty() else text, end="")
+    elif sys.stdout.isatty():
+        raise TraceError("Parquet is binary: redirect it to a file.")
+    else:
+        frame.write_parquet(sys.stdout.buffer)
+
+
+def print_findings(findings: Iterable[Finding], path: str) -> None:
+    """As `file:line: severity code message`, which editors and CI logs can link."""
+    file = path.removeprefix(os.getcwd() + os.sep)
+    for finding in findings:
+        place = f"{file}:{finding.line}" if finding.line else file
+        text = f"{place}: {finding.severity} {finding.code} {finding.message}"
+        if finding.severity == "error":
+            text += f"\nhint: {finding.hint}"
+        print(safe(text).replace("\n", "\n    "))
+
+
+def _inert_in_spreadsheets(frame: "pl.DataFrame") -> "pl.DataFrame":
+    """A cell that would be a formula gets a leading apostrophe."""
+    import polars as pl
+
+    lists = [
+        pl.Series(column.name, [dumps(value) for value in column.to_list()], pl.String)
+        for column in frame
+        if isinstance(column.dtype, pl.List)
+    ]
+    text = pl.col(pl.String)
+    is_formula = text.str.contains(r"^(?:\s*[=+@-]|[\t\r])") & ~text.str.contains(r"^-[\d.]+$")
+    quoted = pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)
+    return frame.with_columns(lists).with_columns(quoted)
+
+
+def _print_table(frame: "pl.DataFrame") -> None:
+    from rich.cells import cell_len, set_cell_size
+
+    rows = [[_cell(value) for value in row] for row in [frame.columns, *frame.iter_rows()]]
+    widths = _fitted([max(map(cell_len, column)) for column in zip(*rows, strict=True)])
+    to_the_right = [dtype.is_numeric() for dtype in frame.dtypes]
+
+    def pad(text: str, width: int, right: bool) -> str:
+        if right:
+            return text.rjust(width)
+        fits = cell_len(text) <= width
+        return set_cell_size(text, width) if fits else set_cell_size(text, width - 1) + "…"
+
+    for row in [rows[0], ["─" * width for width in widths], *rows[1:]]:
+        print(_GAP.join(map(pad, row, widths, to_the_right)).rstrip())
+    if frame.is_empty():
+        print("(no rows)")
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "·"
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    cut = text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
+    return safe(cut).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def _fitted(widths: Sequence[int]) -> list[int]:
+    """On a terminal, the widest columns give way until the table fits."""
+    cap = max(widths)
+    room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
+    while sys.stdout.isatty() and cap > _NARROWEST_CELL and sum(min(w, cap) for w in widths) > room:
+        cap -= 1
+    return [min(width, cap) for width in widths]

@@ -1,0 +1,203 @@
+"""`Traces`, the one public object, and `load`, which makes it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from hetero_lab.pipeline.corpus import Corpus
+from hetero_lab.pipeline.loading import Request
+from hetero_lab.pipeline.report import report
+from hetero_lab.sources.discovery import PathLike, Paths
+
+# polars, pandas and the widgets take longer to import than a small trace takes to check.
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+    from hetero_lab.fields.audit import Audit
+    from hetero_lab.fields.columns import Columns
+    from hetero_lab.fields.cooccur import By
+    from hetero_lab.fields.rules import Rule
+    from hetero_lab.fields.select import At
+    from hetero_lab.pipeline.diff import Diff
+
+_BROKEN_LISTED = 5
+
+
+def load(
+    path: Paths = None,
+    *,
+    adapted: PathLike | None = None,
+    rows: PathLike | None = None,
+    adapter: Any = None,
+    adapter_cmd: str | Sequence[str] | None = None,
+    reducer: PathLike | None = None,
+    now: datetime | str | None = None,
+    agent: str | None = None,
+) -> Traces:
+    """Open one session or thousands. Each frame is computed on first use.
+
+    path: a trace root, session folder, file, glob or archive, or a list of these.
+        By default, the latest live trace.
+    adapted, rows: the app's own event dump and row export, in place of the replay.
+    adapter, adapter_cmd, reducer: your own code, in place of the built-in.
+    now: the replay's clock. By default the trace's `createdAt`.
+    agent: the agent type, for a capture whose lines do not tell.
+    """
+    paths = path if path is None or isinstance(path, str | os.PathLike) else list(path)
+    request = Request(paths, adapted, rows, adapter, adapter_cmd, reducer, now, agent)
+    return Traces(request, request.open())
+
+
+class Traces:
+    """Recorded sessions, as frames, fields, findings and widgets. Make one with `load`."""
+
+    def __init__(self, request: Request, corpus: Corpus) -> None:
+        self._request = request
+        self._corpus = corpus
+
+    def __len__(self) -> int:
+        return len(self._corpus.sessions)
+
+    def __iter__(self) -> Iterator[Traces]:
+        return (self[index] for index in range(len(self)))
+
+    def __getitem__(self, session: str | int | Iterable[str | int]) -> Traces:
+        """Narrow to a session, by its name, a unique part of it or its position; or to several."""
+        corpus = self._corpus.narrowed([session] if isinstance(session, str | int) else [*session])
+        return Traces(self._request.narrowed(corpus), corpus)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return [session.name for session in self._corpus.sessions]
+
+    def __repr__(self) -> str:
+        return report(self._corpus.summaries(), _BROKEN_LISTED)
+
+    def reload(self) -> Traces:
+        """Read the traces and your code again."""
+        self._corpus.setup.close()
+        self._corpus = self._request.open()
+        vars(self).pop("_columns", None)
+        return self
+
+    # Frames
+
+    @property
+    def sessions(self) -> pl.DataFrame:
+        """One row per session, with its true ending and its leftmost broken layer."""
+        return self._corpus.frame("sessions")
+
+    @property
+    def raw(self) -> pl.DataFrame:
+        """One row per record, JSON or not."""
+        return self._corpus.frame("raw")
+
+    @property
+    def steps(self) -> pl.DataFrame:
+        """One row per model message on the wire."""
+        return self._corpus.frame("steps")
+
+    @property
+    def tool_calls(self) -> pl.DataFrame:
+        """One row per tool call on the wire, joined to its events and its row."""
+        return self._corpus.frame("tool_calls")
+
+    @property
+    def adapted(self) -> pl.DataFrame:
+        """One row per unified event, with the raw line behind it."""
+        return self._corpus.frame("adapted")
+
+    @property
+    def messages(self) -> pl.DataFrame:
+        """One row per persisted message."""
+        return self._corpus.frame("messages")
+
+    @property
+    def findings(self) -> pl.DataFrame:
+        """One row per finding; within a session, errors and the leftmost layer first."""
+        return self._corpus.frame("findings")
+
+    # Fields
+
+    @cached_property
+    def _columns(self) -> Columns:
+        from hetero_lab.fields.columns import Columns, Facts
+
+        corpus = self._corpus
+        return Columns(corpus.sessions, Facts(corpus.overviews, corpus.scopes))
+
+    def cooccur(self, field: str, by: By = None) -> pl.DataFrame:
+        """How often `field` is present, null or absent for each value of `by` (default `.type`)."""
+        from hetero_lab.fields.cooccur import cooccur
+
+        return cooccur(self._columns, field, by)
+
+    def lines_behind(
+        self, field: str, by: By, values: Mapping[str, str | None], count: str = "present"
+    ) -> pl.DataFrame:
+        """`session` and `line` behind one cell of `cooccur`: a row's `by` values and a column."""
+        from hetero_lab.fields.cooccur import lines_behind
+
+        return lines_behind(self._columns, field, by, values, count)
+
+    def crosstab(self, a: str, b: str) -> pd.DataFrame:
+        """The values of `a` against those of `b`, with margins."""
+        from hetero_lab.fields.cooccur import crosstab
+
+        return crosstab(self._columns, a, b)
+
+    def select(self, *paths: str, states: bool = False) -> pl.DataFrame:
+        """One typed column per path. `states` adds a column that tells absent from null."""
+        from hetero_lab.fields.select import select
+
+        return select(self._columns, paths, states=states)
+
+    def fields(self) -> pl.DataFrame:
+        """The census: every path, with its count, types, event kinds, values and first line."""
+        return self._columns.census.frame()
+
+    def audit(self, rule: Rule, truth: Rule, at: At = "event", where: Rule | None = None) -> Audit:
+        """Test a classifier, per event or on the state that each session ends with."""
+        from hetero_lab.fields.audit import audit
+        from hetero_lab.fields.select import Cases
+
+        return audit(Cases(self._columns, at), rule, truth, where)
+
+    def gates(
+        self, truth: Rule, at: At = "event", where: Rule | None = None, *, top: int = 20
+    ) -> pl.DataFrame:
+        """Rules of one or two tests that separate the truth from the rest, best first."""
+        from hetero_lab.fields.gates import gates
+
+        return gates(self._columns, truth, at, where, top)
+
+    def traps(self, *fields: str) -> pl.DataFrame:
+        """The benign and failing sessions in which each value of these fields occurs."""
+        from hetero_lab.fields.traps import traps
+
+        return traps(self._columns, fields)
+
+    def drift(self, other: Traces) -> pl.DataFrame:
+        """Event kinds, paths, types and enum values seen on only one side."""
+        from hetero_lab.fields.drift import drift
+
+        return drift(self._columns.census, other._columns.census)
+
+    def reads(self) -> pl.DataFrame:
+        """Paths that the adapter never reads, and paths that it asks for in vain."""
+        from hetero_lab.fields.coverage import coverage
+
+        return coverage(self._corpus, self._columns.census)
+
+    # From a finding to a fix
+
+    def diff(self, other: Traces) -> Diff:
+        """What this pipeline changes against `other`, the baseline, over the same sessions."""
+        from hetero_lab.pipeline.diff import diff
+
+        mine, theirs = self._corpus, other._corpus
+        return diff(mine.sessions, mine.setup, theirs.sessions, theirs.setup)
