@@ -102,10 +102,16 @@ def _row_evidence(judged: Judged) -> RowEvidence:
         last_step = facts.steps[-1] if facts.steps else None
         cut_short = (call for call in facts.calls.values() if call.step is last_step)
         blamed.update(call.id for call in cut_short if call.outcome == "error")
-    lost = [
-        LostWrite(
-            write.row_id, list(write.patch), None if write.seq is None else judged.lines[write.seq]
-        )
-        for write in (run.executor.lost_writes if run.executor and not run.export else ())
+    return RowEvidence(judged.match, run.rows, judged.tool_rows, _lost_writes(judged), blamed)
+
+
+def _lost_writes(judged: Judged) -> list[LostWrite]:
+    run = judged.run
+    # Without an exit record the replay assumes exit 0. A CLI that fails exits otherwise, and the
+    # app then saves the error by another route.
+    is_assumed = not run.reading.exit_of(run.index).recorded and judged.ending != "completed"
+    return [
+        LostWrite(row_id=w.row_id, fields=list(w.patch), line=w.seq and judged.lines[w.seq])
+        for w in (run.executor.lost_writes if run.executor and not run.export else ())
+        if not (is_assumed and w.seq in judged.match.shown.terminals)
     ]
-    return RowEvidence(judged.match, run.rows, judged.tool_rows, lost, blamed)

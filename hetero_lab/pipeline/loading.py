@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from hetero_lab.adapters.choose import adapter_source
 from hetero_lab.errors import TraceError
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.setup import Setup, time_in
@@ -51,9 +50,11 @@ class Request:
         now = time_in(self.now)
         if self.now is not None and now is None:
             raise TraceError(f"{self.now!r} is not an ISO time, such as 2026-01-01T00:00:00Z.")
-        setup = Setup(
-            adapter_source(self.adapter, self.adapter_cmd), now=now, agent_type=self.agent
-        )
+        setup = Setup(now=now, agent_type=self.agent)
+        if self.adapter or self.adapter_cmd:
+            from hetero_lab.adapters.choose import adapter_source
+
+            setup.adapter = adapter_source(self.adapter, self.adapter_cmd)
         if self.reducer:
             from hetero_lab.persistence.user_reducer import reducer_source
 

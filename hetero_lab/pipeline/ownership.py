@@ -96,7 +96,9 @@ class _Run:
 
     def _closeness(self, time: datetime | None) -> float:
         """The same prompt can be sent twice, with the same outcome."""
-        return -abs((time - self.started).total_seconds()) if time and self.started else 0
+        if time and self.started:
+            return -abs((time - self.started).total_seconds())
+        return -len(self.facts.content)  # the run of which the least is left unexplained
 
 
 def attach_app_output(
@@ -123,7 +125,7 @@ def attach_app_output(
     if dump:
         if not dump_fits:
             raise TraceError(f"{dump_path}: this dump {refusal}")
-        setup.dumps = {max(dump_fits, key=dump_fits.__getitem__): dump}
+        setup.dumps = {_best(dump_fits, dump): dump}
     if export_path and not row_fits:
         raise TraceError(f"{export_path}: this export {refusal}")
     setup.exports, taken = {}, set()
@@ -131,6 +133,16 @@ def attach_app_output(
         if key not in setup.exports and index not in taken:
             setup.exports[key] = exported[index][0]
             taken.add(index)
+
+
+def _best(fits: dict[RunKey, Fit], dump: Dump) -> RunKey:
+    best = max(fits.values())
+    first, *others = (key for key, fit in fits.items() if fit == best)
+    if others and not (best.shared_ids or best.balance):
+        raise TraceError(
+            f"{dump.path}: says too little to tell which session it is of. Load that one alone."
+        )
+    return first
 
 
 def _runs(sessions: Sequence[Session], setup: Setup) -> Iterator[tuple[RunKey, _Run]]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import AdapterSource
-from hetero_lab.persistence.executor import ReducerSource
+from hetero_lab.persistence.contract import ReducerSource
 from hetero_lab.sources.dumps import Dump
 from hetero_lab.sources.exports import Rows
 from hetero_lab.sources.session import Session

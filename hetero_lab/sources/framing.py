@@ -39,6 +39,8 @@ class TooDeepError(Exception):
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OPENER = re.compile(r'\{\s*(?:"|$)')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+# The start or end of an enclosing array, after any timestamp and log level.
+_LONE_BRACKET = re.compile(r"(?:\[?\d[\dTZ:.+-]*\]? +|\[\w+\] +){0,4}+\s*+[\[\]],?\s*")
 _PADDING = " \t\r\ufeff\x1e\x00"
 _ARRAY_PUNCTUATION = _PADDING + "[],"
 _INTRUDER_TRIES = 100
@@ -89,7 +91,7 @@ class Framer:
             self._records.append(Record(number, line, value))
         elif text.strip(_PADDING) == "{}":
             self._records.append(Record(number, line, {}))
-        elif line.strip(_PADDING) and text.strip() not in ("[", "]", "],"):
+        elif line.strip(_PADDING) and not _LONE_BRACKET.fullmatch(text):
             self._scan(number, line, text)
 
     def _scan(self, number: int, line: str, text: str) -> None:

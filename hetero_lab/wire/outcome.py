@@ -15,6 +15,7 @@ class Exit:
     code: int | None = None
     signal: str | None = None
     process_error: str | None = None
+    recorded: bool = False
     pending: bool = False  # a live trace that has no exit record yet
 
     @classmethod
@@ -22,8 +23,9 @@ class Exit:
         record = session.side_json("exit.json")
         failure = next((name for name in _failure_files(session) if session.has(name)), None)
         message = failure and (as_text(session.side_json(failure).get("message")) or failure)
-        pending = session.is_live_trace and not failure and not session.has("exit.json")
-        return cls(as_count(record.get("code")), as_text(record.get("signal")), message, pending)
+        recorded = bool(failure) or session.has("exit.json")
+        code, signal = as_count(record.get("code")), as_text(record.get("signal"))
+        return cls(code, signal, message, recorded, session.is_live_trace and not recorded)
 
     @property
     def failure(self) -> str | None:

@@ -93,7 +93,10 @@ def step_extra(evidence: Evidence, surplus: list[Surplus]) -> Iterator[Finding]:
 
 def step_missing(evidence: Evidence) -> Iterator[Finding]:
     match = evidence.match
+    leaking = {leak.content.step.scope for leak in match.misplaced}
     for scope, marks in match.marks.items():
+        if scope in leaking:
+            continue
         lane = match.lane(scope)
         bubble, step = -1, None
         for seq, content in marks:
