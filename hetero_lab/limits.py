@@ -1,7 +1,22 @@
 """The sizes past which input is refused. All are far above real traces."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 MIB = 1 << 20
 
 LINE_BYTES = 128 * MIB
 UNPACKED_BYTES = 1024 * MIB  # of one zip, tar or gzip file; plain files have no limit
 NESTING = 1024  # orjson's own limit
+
+
+@contextmanager
+def room_for_nesting() -> Iterator[None]:
+    """Python's default recursion limit is below ours."""
+    depth = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(depth, 6 * NESTING))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(depth)

@@ -1,7 +1,6 @@
 """Spreading work on large inputs over the machine's cores."""
 
 import gc
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
-from hetero_lab.limits import MIB, NESTING
+from hetero_lab.limits import MIB, room_for_nesting
 from hetero_lab.progress import advance, progress
 
 BUNDLE_BYTES = 4 * MIB
@@ -30,13 +29,12 @@ Result = TypeVar("Result")
 @contextmanager
 def bulk_work() -> Iterator[None]:
     """Parsed JSON has no cycles, so collecting them only costs time; and it can nest deeply."""
-    collecting, depth = gc.isenabled(), sys.getrecursionlimit()
+    collecting = gc.isenabled()
     gc.disable()
-    sys.setrecursionlimit(max(depth, 6 * NESTING))
     try:
-        yield
+        with room_for_nesting():
+            yield
     finally:
-        sys.setrecursionlimit(depth)
         if collecting:
             gc.enable()
 

@@ -1,5 +1,6 @@
 """A progress bar for long work, in the terminal or the notebook."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -12,7 +13,10 @@ def progress(label: str, total: int | None, unit: str = "B") -> Iterator[None]:
     """Show a bar once the block has run for a second, and remove it afterwards."""
     from tqdm.auto import tqdm
 
-    with tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=1, leave=False) as bar:
+    pause = 0.1 if sys.stderr.isatty() else 1  # a log keeps every redraw
+    with tqdm(
+        desc=label, total=total, unit=unit, unit_scale=True, delay=1, mininterval=pause, leave=False
+    ) as bar:
         token = _advance.set(bar.update)
         try:
             yield

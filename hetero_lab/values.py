@@ -5,6 +5,8 @@ from typing import Any
 
 import orjson
 
+from hetero_lab.limits import room_for_nesting
+
 Object = dict[str, Any]
 
 
@@ -24,7 +26,8 @@ def dumps(value: Any) -> str:
     try:
         return orjson.dumps(value).decode()
     except orjson.JSONEncodeError:  # half a surrogate pair, or very deep nesting
-        text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        with room_for_nesting():
+            text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
         return text.encode(errors="backslashreplace").decode()
 
 

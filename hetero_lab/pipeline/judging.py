@@ -13,7 +13,7 @@ from hetero_lab.checks.matching.stand_in import facts_from_events
 from hetero_lab.checks.persistence import LostWrite, RowEvidence, check_persistence
 from hetero_lab.checks.raw import check_run
 from hetero_lab.pipeline.run import Run
-from hetero_lab.wire.facts import Ending, Facts
+from hetero_lab.wire.facts import MAIN, Ending, Facts
 from hetero_lab.wire.outcome import was_resumed
 
 _STOPPED: tuple[Ending, ...] = ("completed", "interrupted", "cut_off", "running")
@@ -89,14 +89,16 @@ def _horizon(judged: Judged) -> int | None:
     later = [content.line for content in facts.content] + [c.result_line or 0 for c in calls]
     goes_on = any(line > reach for line in later)
     # A dump that shows everything but a failure is not cut short: it hides the failure.
-    is_stop = bool(facts.terminals) and judged.ending in _STOPPED and not is_over
+    is_stop = bool(facts.terminals) and judged.ending in _STOPPED
     return reach if goes_on or is_stop else None
 
 
 def _row_evidence(judged: Judged) -> RowEvidence:
     run, facts = judged.run, judged.facts
     blamed = {finding.call_id for finding in judged.findings if finding.severity == "error"}
-    blamed.update(call.id for call in facts.calls.values() if call.garbled)
+    leaking = {leak.content.step.scope for leak in judged.match.misplaced} - {MAIN}
+    blamed.update(c.id for c in facts.calls.values() if c.garbled or c.step.scope in leaking)
+    blamed.update(id for id, found in judged.match.shown.announcements.items() if len(found) > 1)
     if run.export and not run.dump and judged.ending == "interrupted":
         # After Stop the app drops events, such as the result that says a call was cut short.
         last_step = facts.steps[-1] if facts.steps else None
@@ -107,11 +109,13 @@ def _row_evidence(judged: Judged) -> RowEvidence:
 
 def _lost_writes(judged: Judged) -> list[LostWrite]:
     run = judged.run
+    if not run.executor or run.export or judged.match.misplaced:
+        return []
     # Without an exit record the replay assumes exit 0. A CLI that fails exits otherwise, and the
     # app then saves the error by another route.
     is_assumed = not run.reading.exit_of(run.index).recorded and judged.ending != "completed"
     return [
         LostWrite(row_id=w.row_id, fields=list(w.patch), line=w.seq and judged.lines[w.seq])
-        for w in (run.executor.lost_writes if run.executor and not run.export else ())
+        for w in run.executor.lost_writes
         if not (is_assumed and w.seq in judged.match.shown.terminals)
     ]

@@ -185,10 +185,10 @@ class _OpenObject:
         if not before.strip() and start > self._indent and len(self.pieces[0]) == 1:
             return False
         rest = piece[start:].rstrip()
+        opens_like_an_event = start == 0 and rest.startswith('{"type"') and not self.intruder
         parsed = _object_at(rest, 0, self.lines[-1][0] + 1)
-        if parsed:
-            return not rest[parsed[1] :].strip(",") or (start == 0 and _is_event(parsed[0]))
-        return rest == "{" or (start == 0 and rest.startswith('{"type"') and not self.intruder)
+        is_whole = parsed is not None and not rest[parsed[1] :].strip(",")
+        return is_whole or opens_like_an_event or rest == "{"
 
     def closes_with(self, piece: str) -> bool:
         self.pieces.append(piece)

@@ -34,6 +34,7 @@ _QUIET_SUBTYPES = (
     "permission_denied",
 )
 _QUIET_EVENTS = ("content_block_start", "content_block_stop", "message_stop", "ping")
+_MADE_UP_TEXTS = ("API Error", "Not logged in")
 _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _VOICES: tuple[tuple[str, Voice], ...] = (("thinking", "reasoning"), ("text", "text"))
 
@@ -153,8 +154,8 @@ class ClaudeReader(WireReader):
             return latest
         if step := self._by_message.get((scope, message_id)):
             return step
-        if latest and latest.message_id is None and latest is self._streaming.get(scope):
-            latest.message_id = message_id  # its message_start is not in the capture
+        if latest and latest.message_id is None:
+            latest.message_id = message_id  # its earlier lines did not say
             self._by_message[scope, message_id] = latest
             return latest
         return self._begin_step(scope, message_id, line)
@@ -163,7 +164,10 @@ class ClaudeReader(WireReader):
         scope, message = _scope(value), as_object(value.get("message"))
         step = self._step_of(scope, as_text(message.get("id")), line)
         step.last_line = line
-        synthetic = message.get("model") == "<synthetic>" or value.get("error") is not None
+        blocks = objects_in(message.get("content"))
+        text, model = _joined(blocks, "text"), message.get("model")
+        is_marked = model == "<synthetic>" or value.get("error") is not None
+        synthetic = is_marked or (model is None and text.startswith(_MADE_UP_TEXTS))
         if synthetic:
             step.state = "synthetic"
         else:
@@ -176,13 +180,13 @@ class ClaudeReader(WireReader):
             self._api_error = value if synthetic else {}
             self._stop_requested = False
             if not synthetic and not self._facts.model:
-                self._facts.model = as_text(message.get("model"))
-        blocks = objects_in(message.get("content"))
-        for key, voice in _VOICES:
-            if text := _joined(blocks, key):
-                self._block(step, voice, step, line, text)
+                self._facts.model = as_text(model)
+        if reasoning := _joined(blocks, "thinking"):
+            self._block(step, "reasoning", step, line, reasoning)
+        if text:
+            self._block(step, "text", step, line, text)
         if synthetic and scope == MAIN:
-            self._facts.retries.append(Incident(line, dumps(_joined(blocks, "text")[:80])))
+            self._facts.retries.append(Incident(line, dumps(text[:80])))
         for block in blocks:
             if block.get("type") == "tool_use" and (call_id := as_text(block.get("id"))):
                 self._on_tool_use(call_id, block, step, line)

@@ -73,9 +73,10 @@ class ItemReader(WireReader):
             or item.get("success") is False
             or bool(item.get("error"))
             or "Err" in result
-            or as_object(result.get("Ok", result)).get("isError") is True
+            or as_object(result.get("Ok") or result.get("ok") or result).get("isError") is True
         )
         parts = (as_text(part.get("text")) or "" for part in objects_in(result.get("content")))
+        call.firm_outcome = "status" in item or call.name != "command_execution"
         self._answer(call, line, failed=failed, content=output or "\n".join(parts))
         if call.step is self._current(line) and call.name != "todo_list":
             self._tool_activity = True

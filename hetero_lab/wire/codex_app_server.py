@@ -34,6 +34,7 @@ class AppServerReader(ItemReader):
         if earlier:
             before = earlier.facts()
             self._facts.cli_version, self._facts.model = before.cli_version, before.model
+        self._is_over = False
         self._turn: str | None = None
         self._usage: Usage | None = None
 
@@ -44,7 +45,7 @@ class AppServerReader(ItemReader):
             self._on_response(as_object(message.get("result")))
         elif method == "turn/started" and self._facts.terminals:
             raise NewRun
-        elif method and self._is_ours(params):
+        elif method and not self._is_over and self._is_ours(params):
             self._on_notification(line, method, params, value)
         elif not method:
             self._unknown(line, value)
@@ -111,6 +112,7 @@ class AppServerReader(ItemReader):
 
     def _on_turn_completed(self, line: int, turn: Object) -> None:
         status = turn.get("status")
+        self._is_over = status in ("failed", "interrupted", "completed")
         if status == "failed":
             if turn.get("error") or not self._facts.terminals:
                 self._end_turn(_failure(line, turn.get("error")))

@@ -43,7 +43,7 @@ def _failure_files(session: Session) -> tuple[str, ...]:
 
 def was_resumed(session: Session) -> bool | None:
     meta = session.meta
-    if not meta:
+    if meta.keys().isdisjoint(("args", "resume", "resumeSessionId", "agentSessionId")):
         return None
     args = as_list(meta.get("args"))
     named = any(meta.get(key) for key in ("resumeSessionId", "agentSessionId", "resume"))

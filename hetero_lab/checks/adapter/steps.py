@@ -42,7 +42,11 @@ def surplus_boundaries(match: Match) -> list[Surplus]:
     steps: dict[str, list[Step]] = {}
     for step in match.facts.steps:
         steps.setdefault(step.scope, []).append(step)
-    return [found for scope in steps for found in _surplus_in(match, scope, steps[scope])]
+    mismatches = (mismatch for text in match.texts.values() for mismatch in text.mismatches)
+    # The text that is lost may be what a boundary was opened for.
+    excused = {m.passage.step for m in mismatches if m.passage and m.missing}
+    found = (surplus for scope in steps for surplus in _surplus_in(match, scope, steps[scope]))
+    return [surplus for surplus in found if surplus.step not in excused]
 
 
 def _surplus_in(match: Match, scope: str, steps: list[Step]) -> Iterator[Surplus]:

@@ -11,6 +11,7 @@ from hetero_lab.checks.matching.text import TextMatch
 from hetero_lab.wire.facts import MAIN, Call, Facts, Passage, Voice
 
 _VOICES: tuple[Voice, ...] = ("text", "reasoning")
+_TELLING_LENGTH = 4  # shorter chunks occur in any scope by chance
 
 
 class Misplaced(NamedTuple):
@@ -100,30 +101,33 @@ class Match:
         return anchors
 
     def _find_misplaced_text(self, voice: Voice) -> None:
-        """Text that one scope lacks and another has to spare is one fault, not two."""
-        wanted: dict[str, Passage] = {}
-        for scope in self.scopes:
-            for mismatch in self.texts[scope, voice].mismatches:
-                if mismatch.missing and (passage := mismatch.passage):
-                    wanted |= dict.fromkeys([*passage.pieces, passage.text], passage)
-        for scope in self.scopes if wanted else ():
-            text = self.texts[scope, voice]
-            if not any(mismatch.extra for mismatch in text.mismatches):
-                continue
+        """Text that one scope has to spare and another should have is one fault, not two."""
+        texts = {scope: self.texts[scope, voice] for scope in self.scopes}
+        sparing = [scope for scope, text in texts.items() if any(m.extra for m in text.mismatches)]
+        if not sparing or len(texts) == 1:
+            return
+        mismatches = (mismatch for text in texts.values() for mismatch in text.mismatches)
+        lacking = {m.passage: None for m in mismatches if m.missing and m.passage}
+        passages = [passage for scope in texts for passage in self._passages(scope, voice)]
+        homes = {piece: p for p in [*passages, *lacking] for piece in [*p.pieces, p.text]}
+        for scope in sparing:
+            chunks = self.texts[scope, voice].chunks
             own = Counter(piece for p in self._passages(scope, voice) for piece in p.pieces)
-            spare = Counter(text.chunks.texts) - own
-            moved: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-            for seq, chunk in zip(text.chunks.seqs, text.chunks.texts, strict=True):
-                home = wanted.get(chunk)
-                if home and home.step.scope != scope and spare[chunk] > 0:
-                    spare[chunk] -= 1
-                    self.misplaced.append(Misplaced(home, scope))
-                    moved[home.step.scope].append((seq, chunk))
-                else:
+            spare = Counter(chunks.texts) - own
+            moved: dict[str, list[tuple[int, str]]] = {scope: []}
+            for seq, chunk in zip(chunks.seqs, chunks.texts, strict=True):
+                home = homes.get(chunk) if spare[chunk] > 0 else None
+                is_foreign = home in lacking or (not own[chunk] and len(chunk) >= _TELLING_LENGTH)
+                if home is None or home.step.scope == scope or not is_foreign:
                     moved[scope].append((seq, chunk))
-            for target in moved.keys() | {scope}:
+                    continue
+                spare[chunk] -= 1
+                self.misplaced.append(Misplaced(home, scope))
+                if home in lacking:
+                    moved.setdefault(home.step.scope, []).append((seq, chunk))
+            for target, arriving in moved.items():
                 stays = self.texts[target, voice].chunks if target != scope else Chunks()
-                merged = sorted([*zip(stays.seqs, stays.texts, strict=True), *moved[target]])
+                merged = sorted([*zip(stays.seqs, stays.texts, strict=True), *arriving])
                 chunks = Chunks([chunk for _, chunk in merged], [seq for seq, _ in merged])
                 self.texts[target, voice] = self._match_text(target, voice, chunks)
 

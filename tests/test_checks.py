@@ -1,0 +1,291 @@
+"""Correct output, broken at a random place, is blamed on the right layer and step."""
+
+import json
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from support import (
+    assistant,
+    codes,
+    errors,
+    init,
+    result,
+    sample,
+    sample_events,
+    tool_result,
+    tool_use,
+    unified_events,
+    write_dump,
+    write_lines,
+)
+
+import hetero_lab as hl
+from hetero_lab.adapters.builtin import ClaudeCodeAdapter
+
+CLAUDE = ["parallel-tools", "parallel-tools-no-partials", "task-tools", "cjk-emoji"]
+WITH_SUBAGENTS = ["subagents-parallel", "subagent-background", "v2.0-todos-subagent"]
+CODEX = ["codex-shell-steps", "codex-todo-list", "codex-v0.77-mixed"]
+HEALTHY = [*CLAUDE, *WITH_SUBAGENTS, *CODEX]
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    path = tmp_path_factory.mktemp("dump") / "dump.json"
+    return lambda name, events: hl.load(sample(name), adapted=write_dump(path, events))
+
+
+def is_text(event):
+    data = event["data"]
+    return (data.get("content") or data.get("reasoning") or "").strip() and "chunkType" in data
+
+
+def is_result(event):
+    return event["type"] == "tool_result" and event["data"]["content"] != "Completed reasoning."
+
+
+def is_boundary(event):
+    return event["data"].get("newStep")
+
+
+def pick(data, names, wanted):
+    name = data.draw(st.sampled_from(names))
+    events = unified_events(name)
+    return name, events, data.draw(st.sampled_from([i for i, e in enumerate(events) if wanted(e)]))
+
+
+def assert_blamed(traces, code, line, *, alone=True):
+    """The finding is in the adapter layer, in the step or at the call that was broken."""
+    assert traces.sessions["broken_layer"].item() == "adapter"
+    spans = traces.steps["first_line", "last_line"].rows()
+    spans += traces.tool_calls.drop_nulls("result_line")["call_line", "result_line"].rows()
+    around = [range(first, last + 1) for first, last in spans if first <= line <= last]
+    found = errors(traces)
+    assert any(c == code and any(at in span for span in around) for c, at in found), found
+    assert len(found) == 1 or not alone, found
+
+
+@given(st.data())
+def test_dropped_text(judge, data):
+    name, events, at = pick(data, HEALTHY, is_text)
+    line = events.pop(at)["line"]
+    assert_blamed(judge(name, events), "text-lost", line)
+
+
+@given(st.data())
+def test_doubled_text(judge, data):
+    name, events, at = pick(data, HEALTHY, is_text)
+    events.insert(at, events[at])
+    assert_blamed(judge(name, events), "text-duplicated", events[at]["line"])
+
+
+@given(st.data())
+def test_dropped_result(judge, data):
+    name, events, at = pick(data, HEALTHY, is_result)
+    line = events[at]["line"] - ("Todo list" in events.pop(at)["data"]["content"])
+    assert_blamed(judge(name, events), "tool-result-lost", line)
+
+
+@given(st.data())
+def test_result_under_another_id(judge, data):
+    name, events, at = pick(data, [*CLAUDE, *WITH_SUBAGENTS, "codex-shell-steps"], is_result)
+    events[at]["data"]["toolCallId"] += "x"
+    assert_blamed(judge(name, events), "tool-result-unknown", events[at]["line"])
+
+
+@given(st.data())
+def test_flipped_or_emptied_result(judge, data):
+    name, events, at = pick(data, [*CLAUDE, "codex-shell-steps"], is_result)
+    shown = events[at]["data"]
+    assume(shown["content"])
+    change, code = data.draw(
+        st.sampled_from(
+            [
+                ({"isError": not shown["isError"]}, "tool-outcome-wrong"),
+                ({"content": ""}, "tool-result-empty"),
+            ]
+        )
+    )
+    shown.update(change)
+    assert_blamed(judge(name, events), code, events[at]["line"])
+
+
+@given(st.data())
+def test_call_never_announced(judge, data):
+    name, events, at = pick(data, CLAUDE, lambda event: event["type"] == "tool_start")
+    lost = events[at]["data"]["toolCalling"]
+    for event in events:
+        if "toolsCalling" in event["data"]:
+            event["data"]["toolsCalling"] = [c for c in event["data"]["toolsCalling"] if c != lost]
+    assert_blamed(judge(name, events), "tool-call-lost", events[at]["line"])
+
+
+@given(st.data())
+def test_subagent_event_without_its_scope(judge, data):
+    def is_scoped_content(event):
+        return "subagent" in event["data"] and event["type"] in ("stream_chunk", "tool_result")
+
+    name, events, at = pick(data, WITH_SUBAGENTS, is_scoped_content)
+    del events[at]["data"]["subagent"]
+    assert_blamed(judge(name, events), "subagent-leak", events[at]["line"])
+
+
+@given(st.data())
+def test_main_text_in_a_subagents_scope(judge, data):
+    name, events, at = pick(
+        data, WITH_SUBAGENTS, lambda e: is_text(e) and "subagent" not in e["data"]
+    )
+    events[at]["data"]["subagent"] = {"parentToolCallId": "toolu_other"}
+    assert_blamed(judge(name, events), "subagent-leak", events[at]["line"])
+
+
+@given(st.data())
+def test_dropped_boundary(judge, data):
+    name, events, at = pick(data, [*CLAUDE, *WITH_SUBAGENTS, "codex-todo-list"], is_boundary)
+    line = events.pop(at)["line"]
+    assert_blamed(judge(name, events), "step-missing", line)
+
+
+@given(st.data())
+def test_moved_boundary(judge, data):
+    name, events, at = pick(data, [*CLAUDE, "codex-todo-list"], is_boundary)
+    first_content = next(i for i in range(at, len(events)) if events[i]["type"] == "stream_chunk")
+    line = events[at]["line"]
+    events.insert(first_content, events.pop(at))
+    assert_blamed(judge(name, events), "step-missing", line, alone=False)
+
+
+@given(st.data())
+def test_added_boundary(judge, data):
+    name, events, at = pick(data, [*CLAUDE, *WITH_SUBAGENTS], lambda e: "chunkType" in e["data"])
+    assume("subagent" not in events[at]["data"])
+    line = events[at]["line"]
+    events.insert(at, {"type": "stream_start", "data": {"newStep": True}})
+    assert_blamed(judge(name, events), "step-extra", line)
+
+
+@given(st.data())
+def test_wrong_usage(judge, data):
+    def is_step_usage(event):
+        return event["data"].get("phase") == "turn_metadata" and "subagent" not in event["data"]
+
+    name, events, at = pick(data, ["parallel-tools", *WITH_SUBAGENTS, *CODEX], is_step_usage)
+    events[at]["data"]["usage"]["totalOutputTokens"] += data.draw(st.sampled_from([-1, 1]))
+    assert_blamed(judge(name, events), "usage-wrong", events[at]["line"])
+
+
+@given(st.data())
+def test_stale_todos(judge, data):
+    def has_todos(event):
+        return event["type"] == "tool_result" and "todos" in event["data"].get("pluginState", {})
+
+    name, events, at = pick(data, ["todo-write", "task-tools"], has_todos)
+    items = events[at]["data"]["pluginState"]["todos"]["items"]
+    items[0]["status"] = "todo" if items[0]["status"] != "todo" else "completed"
+    assert_blamed(judge(name, events), "todos-stale", events[at]["line"])
+
+
+@given(st.sampled_from([*HEALTHY, "stream-dropped-retried", "quota-rejected"]), st.randoms())
+def test_harmless_changes_raise_no_error(judge, name, random):
+    changed = []
+    for event in unified_events(name):
+        data = event["data"]
+        key = {"text": "content", "reasoning": "reasoning"}.get(data.get("chunkType"))
+        last = changed[-1]["data"] if changed else {}
+        if key and "subagent" not in data and last.keys() == data.keys() and random.random() < 0.5:
+            last[key] += data[key]
+        elif key and (cut := random.randrange(len(data[key]))):
+            changed += [
+                event | {"data": data | {key: part}} for part in (data[key][:cut], data[key][cut:])
+            ]
+        else:
+            changed.append(event | {"data": data | ({"extra": 1} if random.random() < 0.2 else {})})
+        if random.random() < 0.05:
+            changed.append({"type": "background_task", "data": {"content": "x"}})
+    assert errors(judge(name, changed)) == []
+
+
+@pytest.mark.parametrize("name", ["stream-dropped-retried", "allowed-then-connection-reset"])
+def test_text_of_an_abandoned_or_synthetic_message_may_be_left_out(judge, name):
+    steps = hl.load(sample(name)).steps
+    first, last = steps.filter(steps["state"] != "complete")["first_line", "last_line"].row(0)
+    events = [event for event in unified_events(name) if not first <= event["line"] <= last]
+    assert errors(judge(name, events)) == []
+
+
+def test_text_between_two_calls_of_one_message_repeats_the_first(tmp_path):
+    blocks = [assistant("m", block) for block in (tool_use("a"), "And then:", tool_use("b"))]
+    lines = [init(), *blocks, tool_result("a"), tool_result("b"), result()]
+    assert errors(hl.load(write_lines(tmp_path / "t.jsonl", lines))) == [("tool-call-repeated", 4)]
+
+
+def test_a_recovered_error_fails_the_run_and_its_write_is_lost():
+    traces = hl.load(sample("codex-disconnect-recovered"))
+    assert errors(traces) == [("ending-wrong", 7), ("write-lost", 7)]
+    assert "tool-call-invented" in codes(traces)
+    assert "adapter, line 7: A run that succeeded is shown as failed" in repr(traces)
+
+
+@pytest.mark.parametrize(
+    ("name", "last_event", "severity"),
+    [
+        ("overloaded-terminal", {"type": "error", "data": {"code": "auth_required"}}, "error"),
+        ("overloaded-terminal", {"type": "error", "data": {"message": "x"}}, "warning"),
+        ("throttle-429-no-window", {"type": "error", "data": {"code": "rate_limit"}}, "error"),
+        ("quota-rejected", {"type": "error", "data": {"code": "overloaded"}}, "error"),
+        ("max-turns", {"type": "agent_runtime_end", "data": {}}, "error"),
+        ("max-turns", {"type": "error", "data": {"message": "x"}}, None),
+    ],
+)
+def test_endings(judge, name, last_event, severity):
+    found = judge(name, [*unified_events(name)[:-1], last_event]).findings
+    assert found.filter(code="ending-wrong")["severity"].to_list() == [severity] * bool(severity)
+
+
+def test_a_failure_captured_without_its_exit_code_breaks_no_layer(tmp_path):
+    trace = write_lines(tmp_path / "t.jsonl", sample_events("overloaded-terminal"))
+    assert errors(hl.load(trace)) == []
+
+
+def test_a_throw_is_one_finding_at_its_line():
+    class Careless(ClaudeCodeAdapter):
+        def adapt(self, raw):
+            return super().adapt(raw) if raw["type"] != "user" else raw["no such key"]
+
+    traces = hl.load(sample("parallel-tools"), adapter=Careless)
+    assert errors(traces) == [("adapter-crashed", traces.raw.filter(type="user")["line"][0])]
+    assert "KeyError: 'no such key'" in traces.findings["message"][0]
+    assert traces.sessions["adapter_origin"].item() == "your code"
+
+
+def test_an_unknown_protocol_gets_the_checks_that_need_no_wire_facts(tmp_path):
+    class Echo:
+        def adapt(self, raw):
+            return [raw["emit"]]
+
+        def flush(self):
+            return []
+
+    calling = {"chunkType": "tools_calling", "toolsCalling": [{"id": "a", "apiName": "x"}]}
+    lines = [
+        {"emit": {"type": "stream_chunk", "data": calling}},
+        {"emit": {"type": "tool_result", "data": {"toolCallId": "a", "content": "ok"}}},
+    ]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines), adapter=Echo)
+    assert (traces.sessions["verdict"].item(), len(traces.messages)) == ("not checked", 2)
+    write_lines(tmp_path / "t.jsonl", [lines[0], json.dumps(lines[1]).replace('"a"', '"b"')])
+    assert errors(traces.reload()) == [("tool-result-unknown", 2)]
+
+
+def test_diff_names_the_first_change_and_what_it_fixes_or_breaks():
+    class Mute(ClaudeCodeAdapter):
+        def adapt(self, raw):
+            return [event for event in super().adapt(raw) if event["type"] != "tool_result"]
+
+    paths = [sample("read-image"), sample("auth-401")]
+    broken, built_in = hl.load(paths, adapter=Mute), hl.load(paths)
+    change = broken.diff(built_in)
+    assert change.events["session", "line"].rows() == [(paths[0].name, 20)]
+    assert (change.introduced["code"].to_list(), len(change.fixed)) == (["tool-result-lost"], 0)
+    assert built_in.diff(broken).fixed.equals(change.introduced)
+    assert built_in.diff(built_in).changes.is_empty()

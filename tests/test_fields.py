@@ -1,0 +1,184 @@
+"""Co-occurrence, census and selection, against a naive walk."""
+
+import json
+from collections import Counter
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import sample, write_lines
+
+import hetero_lab as hl
+
+KEYS = ["type", "status", "info", "a.b", "名", 'q"']
+# Strings that look like keys and structure, to fool a search that does not parse.
+SCALARS = st.sampled_from(
+    [None, True, False, 0, 429, 1.5, "", "x", "429", '"info":{', "}{", "\x1b"]
+)
+JSON = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner),
+    max_leaves=8,
+)
+RECORDS = st.lists(st.dictionaries(st.sampled_from(KEYS), JSON, min_size=1), min_size=1, max_size=8)
+
+
+def places(value, path=()):
+    if isinstance(value, dict):
+        steps = value.items()
+    else:
+        steps = [(None, element) for element in value] if isinstance(value, list) else []
+    for step, inner in steps:
+        yield (*path, step), inner
+        yield from places(inner, (*path, step))
+
+
+def written(path):
+    steps = ("[]" if s is None else f".{s}" if s.isalpha() else f"[{json.dumps(s)}]" for s in path)
+    return "".join(steps).removeprefix(".")
+
+
+def at(record, path):
+    return [value for place, value in places(record) if place == path]
+
+
+def label(value):
+    compact = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    return value if isinstance(value, str) else compact
+
+
+@st.composite
+def files(draw):
+    """Records, among many that hold none of the keys, spelled in one of several ways."""
+    records = draw(RECORDS) + [{"other": 1}] * draw(st.sampled_from([0, 200]))
+    separators = draw(st.sampled_from([(",", ":"), (" , ", " : ")]))
+    ascii_only, escape_keys = draw(st.booleans()), draw(st.booleans())
+    lines = [json.dumps(r, separators=separators, ensure_ascii=ascii_only) for r in records]
+    if escape_keys:
+        lines = [line.replace('"status"', '"st\\u0061tus"') for line in lines]
+    if draw(st.booleans()):
+        records, lines = [None, *records], ['noise "status": 1', *lines]
+    return records, lines
+
+
+@settings(max_examples=150)
+@given(files(), st.data())
+def test_equal_to_a_naive_walk(tmp_path_factory, file, data):
+    records, lines = file
+    traces = hl.load(write_lines(tmp_path_factory.mktemp("walk") / "t.jsonl", lines))
+    census = Counter(path for record in records for path in {p for p, _ in places(record)})
+    assert dict(traces.fields()["path", "events"].rows()) == {
+        written(p): n for p, n in census.items()
+    }
+
+    field, by = (data.draw(st.sampled_from(sorted(census, key=str))) for _ in range(2))
+    expected = {}
+    for record in records:
+        values = at(record, field)
+        filled = [value for value in values if value is not None]
+        for group in {label(value) for value in at(record, by)} or {None}:
+            expected.setdefault(group, Counter()).update(
+                events=1,
+                present=bool(filled),
+                null=bool(values and not filled),
+                absent=not values,
+                empty=bool(filled) and all(value in ("", [], {}) for value in filled),
+            )
+    table = traces.cooccur(written(field), by=f".{written(by)}").drop("sessions")
+    assert {row[0]: list(row[1:]) for row in table.rows()} == {
+        group: list(counts.values()) for group, counts in expected.items()
+    }
+
+    column = traces.select(written(field))[written(field)]
+    as_text = pl.String in (column.dtype, getattr(column.dtype, "inner", None))
+    for record, cell in zip(records, column.to_list(), strict=True):
+        values = [label(v) if as_text and v is not None else v for v in at(record, field)]
+        assert cell == ((values if None in field else values[0]) if values else None)
+
+
+@pytest.fixture(scope="module")
+def samples():
+    return hl.load(hl.samples())
+
+
+def test_a_bare_name_is_a_child_then_a_sibling_then_the_top_level(samples):
+    assert samples.cooccur("rate_limit_info", by="status").columns[0] == "rate_limit_info.status"
+    assert (
+        samples.cooccur("rate_limit_info.resetsAt", by="status").columns[0]
+        == "rate_limit_info.status"
+    )
+    assert samples.cooccur("rate_limit_info", by=".status").columns[0] == "status"
+    assert samples.cooccur("message.usage", by=["subtype", "@agent"]).columns[:2] == [
+        "subtype",
+        "@agent",
+    ]
+    assert samples.cooccur("rate_limit_info").row(0)[0] == "rate_limit_event"
+
+
+def test_allowed_requests_carry_a_window_too(samples):
+    table = samples.cooccur("rate_limit_info.resetsAt", by="status")
+    rows = {row[0]: row[1:] for row in table["rate_limit_info.status", "present", "absent"].rows()}
+    assert rows["allowed"][0] > 0
+    assert rows["rejected"] == (1, 1)
+    assert table["events"].sum() == len(samples.raw)
+    cell = {"rate_limit_info.status": "rejected"}
+    lines = samples.lines_behind("rate_limit_info.resetsAt", "status", cell, "present")
+    assert lines.rows() == [(sample("quota-rejected").name, 25)]
+
+
+def test_a_path_that_occurs_nowhere_says_where_to_look(samples):
+    with pytest.raises(hl.TraceError, match=r"Near matches: rate_limit_info\b"):
+        samples.cooccur("rate_limt_info")
+    with pytest.raises(hl.TraceError, match=r"does occur at: rate_limit_info\.resetsAt"):
+        samples.select("resetsAt")
+    with pytest.raises(hl.TraceError, match="@ending"):
+        samples.cooccur("type", by="@endign")
+    with pytest.raises(hl.TraceError, match="not a path"):
+        samples.cooccur("message.content[0]")
+
+
+def test_absent_null_and_empty_are_kept_apart(tmp_path):
+    lines = [{"a": None, "b": 1}, {"a": "", "b": 1}, {"a": [], "b": 2}, {"b": 2}, "noise"]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+    assert traces.cooccur("a").row(0) == (None, 5, 2, 1, 2, 2, 1)
+    states = traces.select("a", states=True)["a:state"]
+    assert states.to_list() == ["null", "empty", "empty", "absent", "absent"]
+    table = traces.crosstab("a", "b")
+    assert table["All"].to_dict() == {"": 1, "(absent)": 2, "[]": 1, "null": 1, "All": 5}
+    assert table.loc["All"].to_dict() == {"(absent)": 1, "1": 2, "2": 2, "All": 5}
+
+
+def test_the_last_of_two_equal_keys_wins(tmp_path):
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", ['{"item":{"id":"a","id":"b"}}']))
+    assert traces.select("item.id")["item.id"].item() == "b"
+
+
+def test_keys_named_like_our_columns(tmp_path):
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", [{"line": 7, "events": 1, "@ending": 2}]))
+    assert traces.select("line", '["@ending"]').row(0) == ("t", 1, 7, 2)
+    assert traces.cooccur("line", by="events").columns[:2] == [".events", "events"]
+
+
+def test_maps_do_not_explode_the_census(samples, tmp_path):
+    paths = samples.fields()["path"]
+    assert "modelUsage.*.costUSD" in paths
+    assert not paths.str.contains("claude-").any()
+    assert samples.select("modelUsage.*.costUSD").dtypes[-1] == pl.List(pl.Float64)
+    words = [{"by": {f"w{n:x}z": {"n": 1}, "same": {"n": 2}}} for n in range(500)]
+    ids = [{"calls": {f"toolu_01aWaW4W642kDRmh75R{n}": 1}} for n in range(3)]
+    census = hl.load(write_lines(tmp_path / "t.jsonl", words + ids)).fields()
+    assert census["path", "events"].rows() == [
+        *(("by", 500), ("by.*", 500), ("by.*.n", 500), ("calls", 3), ("calls.*", 3))
+    ]
+
+
+def test_the_census_describes_a_path(samples):
+    census = samples.fields()
+    row = census.filter(path="api_error_status").row(0, named=True)
+    assert row["types"] == ["null", "number"]
+    assert row["kinds"][0] == "result/success"
+    assert row["values"][:2] == ["null", "429"]
+    example = samples.raw.filter(session=row["session"], line=row["line"])
+    assert "api_error_status" in example["text"].item()
+    assert census.filter(path="uuid")["distinct"].item() is None

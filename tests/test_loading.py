@@ -1,0 +1,206 @@
+"""Finding sessions: roots, folders, pointers, archives, and what lies among them."""
+
+import gzip
+import json
+import os
+import shutil
+import tarfile
+import zipfile
+
+import polars as pl
+import pytest
+from support import codes, sample, sample_events, write_lines
+
+import hetero_lab as hl
+
+FRAMES = ("sessions", "raw", "steps", "tool_calls", "adapted", "messages", "findings")
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """A project's trace root, whose pointer was written on another machine."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    root = tmp_path / "project" / ".heerogeneous-tracing"
+    for name in ("read-image", "max-turns", "codex-usage-limit"):
+        shutil.copytree(sample(name), root / sample(name).parent.name / sample(name).name)
+    stale = f"C:\\Users\\dev\\.heerogeneous-tracing\\claude-code\\{sample('read-image').name}\r\n"
+    (root / ".last-live-trace").write_text(stale)
+    return root
+
+
+def endings(traces):
+    return sorted(traces.sessions["ending"])
+
+
+def test_root_folder_file_glob_and_list(root):
+    folder = next(root.glob("codex/*"))
+    assert endings(hl.load(root)) == ["completed", "max_turns", "usage_limit"]
+    assert endings(hl.load(f"{root}/claude-code/*")) == ["completed", "max_turns"]
+    for path in (folder, folder / "stdout.jsonl", [folder, str(folder)]):
+        assert hl.load(path).sessions["session", "exit_code"].rows() == [(folder.name, 1)]
+
+
+def test_no_argument_follows_a_stale_pointer_from_a_subfolder(root, monkeypatch):
+    (root.parent / "src/deep").mkdir(parents=True)
+    monkeypatch.chdir(root.parent / "src/deep")
+    for traces in (hl.load(), hl.load(root / ".last-live-trace")):
+        assert traces.sessions["session"].item() == sample("read-image").name
+
+
+def test_no_argument_looks_in_the_apps_storage_and_says_where_it_looked(
+    root, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.platform", "linux")
+    with pytest.raises(hl.TraceError, match=r"heerogeneous-tracing.*lobehub-storage"):
+        hl.load()
+    shutil.move(root, tmp_path / "config/LobeHub-Beta/lobehub-storage/heteroAgent/tracing")
+    assert endings(hl.load()) == ["completed"]
+
+
+def test_bad_paths_name_the_file_and_the_cause(tmp_path):
+    (tmp_path / "notes.jsonl").write_text("just words\n")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "bad.zip").write_bytes(b"PK")
+    for name, cause in [
+        ("gone.jsonl", "no such file"),
+        ("notes.jsonl", "no JSON records"),
+        ("empty", "no session"),
+        ("bad.zip", "cannot be read"),
+        ("*.nothing", "nothing matches"),
+    ]:
+        with pytest.raises(hl.TraceError, match=cause) as raised:
+            hl.load(tmp_path / name)
+        assert name in str(raised.value)
+
+
+def test_what_else_people_keep_in_a_root(root):
+    (root / "codex.last.txt").write_text("The final answer {is} here\n")
+    (root / "notes.md").write_text("# notes")
+    (root / "settings.json").write_text('{"theme": "dark"}')
+    write_lines(root / "manual.log", sample_events("auth-401"))
+    (root / "codex/loop").symlink_to(root)
+    (root / "self").symlink_to(root / "self")
+    os.mkfifo(root / "pipe.jsonl")
+    assert endings(hl.load(root)) == ["auth", "completed", "max_turns", "usage_limit"]
+
+
+def test_one_bad_session_does_not_stop_the_others(root):
+    (root / "dangling.jsonl").symlink_to(root / "nowhere")
+    (root / "cut.jsonl.gz").write_bytes(gzip.compress(b'{"type":"system"}\n' * 99)[:-9])
+    (root / "words.jsonl").write_text("no JSON here\n")
+    traces = hl.load(root)
+    unreadable = traces.findings.filter(code="session-unreadable")["session"]
+    assert sorted(unreadable) == ["cut", "dangling", "words"]
+    assert traces.sessions["ending"].count() == 3
+    with pytest.warns(UserWarning, match="Left out"):
+        assert traces.cooccur("is_error")["present"].sum() == 2
+
+
+def test_names_are_made_unique_only_where_they_clash(tmp_path):
+    for name in ("a/run.jsonl", "b/run.jsonl", "b/other.jsonl"):
+        write_lines(tmp_path / name, sample_events("auth-401"))
+    assert sorted(hl.load(tmp_path).sessions["session"]) == ["a/run.jsonl", "b/run.jsonl", "other"]
+
+
+@pytest.mark.parametrize("packing", ["zip", "tar.gz", "gzip -r"])
+def test_packed_folders_keep_their_side_files(root, tmp_path, packing):
+    expected = hl.load(root).sessions.drop("path")
+    files = [path for path in root.rglob("*") if path.is_file()]
+    packed = tmp_path / f"report.{packing}"
+    if packing == "zip":
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            for path in files:
+                archive.write(path, path.relative_to(root))
+            archive.writestr("__MACOSX/codex/._stdout.jsonl", "junk")
+    elif packing == "tar.gz":
+        with tarfile.open(packed, "w:gz") as archive:
+            archive.add(root, ".")
+    else:
+        packed = root
+        for path in files:
+            path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+    assert hl.load(packed).sessions.drop("path").equals(expected)
+
+
+def test_raw_dump_attempts_are_sessions_with_their_own_stderr(tmp_path):
+    folder = tmp_path / "2027-01-02T09-00-00-000Z-op_1"
+    write_lines(folder / "attempt-1.stdout.jsonl", [])
+    write_lines(folder / "attempt-1.stderr.log", ["Error: no rollout found for thread id 1"])
+    write_lines(folder / "attempt-2-noresume.stdout.jsonl", sample_events("codex-todo-list")[:-1])
+    meta = {"agentType": "codex", "resume": "1", "startedAt": "2027-01-02T09:00:00Z"}
+    write_lines(folder / "meta.json", [meta])
+    assert hl.load(tmp_path).sessions["session", "ending", "resumed"].rows() == [
+        (f"{folder.name}/attempt-1", "resume_failed", True),
+        (f"{folder.name}/attempt-2-noresume", "cut_off", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("files", "ending"),
+    [
+        ({}, "running"),
+        ({"exit.json": {"code": None, "signal": "SIGKILL"}}, "cut_off"),
+        ({"process-error.json": {"message": "spawn codex ENOENT"}}, "failed"),
+        ({"fallback.json": {"message": "no app-server"}}, "running"),  # the rerun took the folder
+        (
+            {"fallback.json": {}, "meta.json": {"agentType": "codex", "args": ["app-server"]}},
+            "failed",
+        ),
+    ],
+)
+def test_side_files_settle_an_empty_stdout(tmp_path, files, ending):
+    write_lines(tmp_path / "stdout.jsonl", [])
+    for name, content in ({"meta.json": {"agentType": "codex"}} | files).items():
+        write_lines(tmp_path / name, [content])
+    assert hl.load(tmp_path).sessions["agent", "ending", "broken_layer"].row(0) == (
+        "codex",
+        ending,
+        None,
+    )
+
+
+def test_corrupt_side_files_are_reported_and_worked_around(tmp_path):
+    folder = shutil.copytree(sample("codex-shell-steps"), tmp_path / "run")
+    (folder / "meta.json").write_text('{"agentType": "cod')
+    (folder / "exit.json").write_text("[]")
+    (folder / "model.json").write_text(json.dumps({"verifiedModel": "gpt-x"}))
+    traces = hl.load(folder)
+    assert traces.sessions["agent", "model", "exit_code"].row(0) == ("codex", "gpt-x", None)
+    assert codes(traces).count("side-file-unreadable") == 2
+
+
+def test_dtypes_do_not_depend_on_the_data(tmp_path):
+    write_lines(tmp_path / "stdout.jsonl", [])
+    empty, full = hl.load(tmp_path), hl.load(hl.samples())
+    for frame in FRAMES:
+        assert getattr(empty, frame).schema == getattr(full, frame).schema
+        assert pl.Null not in getattr(full, frame).dtypes
+
+
+def test_narrowing():
+    traces = hl.load(hl.samples())
+    assert traces["auth-401"].sessions["agent"].item() == "claude-code"
+    assert len(traces[["max-turns", 0]]) == 2
+    with pytest.raises(hl.TraceError, match="fits"):
+        traces["subagent"[:-1]]
+    with pytest.raises(hl.TraceError, match="max-turns"):
+        traces["max-tunrs"]
+
+
+def test_a_growing_file_reads_the_same_until_reload(tmp_path):
+    events = sample_events("codex-todo-list")
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", events[:5]))
+    write_lines(tmp_path / "t.jsonl", events)
+    assert (len(traces.raw), traces.cooccur("type")["events"].sum()) == (5, 5)
+    traces.reload()
+    assert (len(traces.raw), traces.cooccur("type")["events"].sum()) == (len(events),) * 2
+
+
+def test_loading_writes_nothing(root):
+    before = {path: path.stat().st_mtime_ns for path in root.parent.rglob("*")}
+    traces = hl.load(root)
+    assert sum(len(getattr(traces, frame)) for frame in FRAMES)
+    assert {path: path.stat().st_mtime_ns for path in root.parent.rglob("*")} == before

@@ -1,0 +1,162 @@
+"""A trace as people really save it reads like the clean one."""
+
+import gzip
+import json
+import textwrap
+import zipfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assistant, codes, errors, init, result, sample_events, write_lines
+
+import hetero_lab as hl
+from hetero_lab import limits
+
+EVENTS = sample_events("cjk-emoji")
+LINES = [json.dumps(event, ensure_ascii=False, separators=(",", ":")) for event in EVENTS]
+PRETTY = [json.dumps(event, indent=2) for event in EVENTS]
+
+
+def stamped(text):
+    lines = text.split("\n")
+    return "\n".join(f"2027-01-02T09:00:{n % 60:02}.{n}Z {line}" for n, line in enumerate(lines))
+
+
+def wrapped(line):
+    return "\n".join(line[at : at + 120] for at in range(0, len(line), 120))
+
+
+FORMS = {
+    "bom": ("\n".join(LINES), "utf-8-sig"),
+    "utf-16": ("\r\n".join(LINES), "utf-16"),
+    "utf-16-be without a mark": ("\n".join(LINES), "utf-16-be"),
+    "utf-32": ("\n".join(LINES), "utf-32"),
+    "carriage returns": ("\r".join(LINES), "utf-8"),
+    "doubled carriage returns": ("\r\r\n".join(LINES) + "\r\r\n", "utf-8"),
+    "blank lines": ("\n \n".join(LINES), "utf-8"),
+    "indented": (textwrap.indent("\n".join(LINES), "\t", lambda line: line[0] == "{"), "utf-8"),
+    "no separator": ("".join(LINES), "utf-8"),
+    "one-line array": (json.dumps(EVENTS), "utf-8"),
+    "array, an event a line": ("[" + ",\n".join(LINES) + "]", "utf-8"),
+    "pretty array": (json.dumps(EVENTS, indent=4), "utf-8"),
+    "cuddled array": ("[" + ", ".join(PRETTY) + "]", "utf-8"),
+    "pretty": ("\n".join(PRETTY), "utf-8"),
+    "prefix": ("\n".join(f"[12:00] [INFO] agent {{stdout}}: {line}" for line in LINES), "utf-8"),
+    "suffix": ("\n".join(f"\x1b[36mdebug\x1b[0m {line} +2ms" for line in LINES), "utf-8"),
+    "server-sent": ("\n\n".join(f"data: {line}" for line in LINES), "utf-8"),
+    "prefix before pretty": ("\n".join(f"[INFO] event: {text}" for text in PRETTY), "utf-8"),
+    "pretty in a CI log": (stamped("\n".join(f"event {text}" for text in PRETTY)), "utf-8"),
+    "pretty array in a CI log": (stamped(json.dumps(EVENTS, indent=2)), "utf-8"),
+    "wrapped by a terminal": ("\n".join(map(wrapped, LINES)), "utf-8"),
+}
+
+
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    return hl.load(write_lines(tmp_path_factory.mktemp("clean") / "t.jsonl", LINES))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_form(form, clean, tmp_path):
+    text, encoding = FORMS[form]
+    (tmp_path / "t.txt").write_bytes(text.encode(encoding))
+    traces = hl.load(tmp_path / "t.txt")
+    assert traces.adapted.drop("line").equals(clean.adapted.drop("line"))
+    assert traces.cooccur("message.id").equals(clean.cooccur("message.id"))
+    assert traces.cooccur("result", by="result").equals(clean.cooccur("result", by="result"))
+    assert codes(traces) == []
+
+
+def test_line_is_the_one_an_editor_shows(tmp_path):
+    text = "\nwarning\n" + PRETTY[0] + "\nnoise {here}\n\n" + PRETTY[1]
+    (tmp_path / "t.log").write_text(text)
+    traces = hl.load(tmp_path / "t.log")
+    after = 3 + PRETTY[0].count("\n")
+    assert traces.raw["line", "text"].rows() == [
+        (2, "warning"),
+        (3, PRETTY[0]),
+        (after + 1, "noise {here}"),
+        (after + 3, PRETTY[1]),
+    ]
+    assert traces.select("type")["line"].equals(traces.raw["line"])
+
+
+@given(st.integers(0, len(LINES) - 1), st.floats(0.01, 0.99))
+def test_a_splice_anywhere_is_recovered_and_blames_only_raw(clean, tmp_path_factory, index, where):
+    line = LINES[index]
+    at = max(int(len(line) * where), 2)
+    intruder = '{"type":"rate_limit_event","rate_limit_info":{"status":"allowed"}}'
+    lines = [*LINES[:index], line[:at] + intruder, line[at:], *LINES[index + 1 :]]
+    traces = hl.load(write_lines(tmp_path_factory.mktemp("splice") / "t.jsonl", lines))
+    assert errors(traces) == [("line-spliced", index + 1)]
+    assert traces.tool_calls["call_id", "outcome"].equals(clean.tool_calls["call_id", "outcome"])
+    assert traces.cooccur("rate_limit_info", by="status")["events"].to_list() == [
+        1,
+        len(LINES),
+    ]
+
+
+def test_a_torn_line_does_not_swallow_its_neighbours(tmp_path):
+    for form in (LINES, PRETTY, [f"[log] {line}" for line in LINES]):
+        lines = [*form[:4], form[4][:70], *form[5:]]
+        traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+        assert traces.raw["type"].count() == len(LINES) - 1
+        assert set(codes(traces)) == {"line-unparsed"}
+
+
+def test_noise_that_holds_json_stays_noise(tmp_path):
+    lines = [*LINES[:3], 'Error: request failed {"code":7}', "42", '"text"', *LINES[3:]]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+    assert traces.raw.filter(traces.raw["type"].is_null())["line"].to_list() == [4, 5, 6]
+    assert codes(traces) == ["line-unparsed"]
+
+
+def test_an_emoji_cut_between_two_deltas_is_no_fault(tmp_path):
+    def stream(event):
+        return {"type": "stream_event", "event": event}
+
+    halves = [{"type": "text_delta", "text": text} for text in ("Hi \ud83d", "\ude00!")]
+    lines = [
+        init(),
+        stream({"type": "message_start", "message": {"id": "m"}}),
+        *(stream({"type": "content_block_delta", "delta": delta}) for delta in halves),
+        assistant("m", "Hi 😀!"),
+        stream({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
+        result(),
+    ]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+    assert codes(traces) == []
+    assert traces.messages["content"].to_list() == ["Hi 😀!"]
+    assert traces.select("event.delta.text")["event.delta.text"].count() == 2
+
+
+def test_a_50_mb_line_works(tmp_path):
+    image = {"type": "user", "message": {"content": [{"type": "image", "data": "A" * 50_000_000}]}}
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", [init(), image, result()]))
+    assert traces.sessions["ending", "lines"].row(0) == ("completed", 3)
+
+
+def test_limits_are_refused_with_file_and_line(tmp_path, monkeypatch):
+    def nested(depth):
+        return '{"type":"user","a":' + "[" * depth + "]" * depth + "}"
+
+    deep = hl.load(write_lines(tmp_path / "ok.jsonl", [init(), nested(limits.NESTING - 1)]))
+    assert deep.fields()["path"].str.len_chars().max() == len("a" + "[]" * (limits.NESTING - 2))
+    assert deep.select("a")["a"].count() == 1
+    with pytest.raises(hl.TraceError, match=r"deep\.jsonl:2: .* nests deeper"):
+        _ = hl.load(write_lines(tmp_path / "deep.jsonl", [init(), nested(100_000)])).raw
+    monkeypatch.setattr(limits, "LINE_BYTES", limits.MIB)
+    with pytest.raises(hl.TraceError, match=r"long\.jsonl:3: .* longer than the limit"):
+        _ = hl.load(write_lines(tmp_path / "long.jsonl", [init(), init(), "x" * 2_000_000])).raw
+
+
+def test_bombs_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", limits.MIB)
+    content = b"{}\n" * 1_000_000
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(content))
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.jsonl", content)
+    for name in ("a.jsonl.gz", "a.zip"):
+        with pytest.raises(hl.TraceError, match=f"{name}: unpacks to more than the limit"):
+            hl.load(tmp_path / name)
