@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 
 from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import Spawn
+from hetero_lab.persistence.executor import Executor
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 TRACES = Path(__file__).parents[1] / "traces"
+SAMPLES = [path.parent for path in sorted(TRACES.glob("*/*/stdout.jsonl"))]
+SHORT_SAMPLES = [folder for folder in SAMPLES if "long" not in folder.name]
 
 # One value of each JSON type, and the corners of some.
 ODD_VALUES = [None, True, False, 0, -1, 1.5, 10**30, "", "x", "\ud83d", [], [None, [1]], {}]
@@ -55,3 +58,10 @@ def mistyped(draw, originals):
     for holder, key in random.sample(spots, min(len(spots), 1 + len(spots) // 15)):
         holder[key] = random.choice(ODD_VALUES)
     return values
+
+
+def execute(events, agent="claude-code", process_error=None, **options):
+    executor = Executor(agent, now=NOW, **options)
+    executor.feed(events)
+    executor.finish(process_error)
+    return executor

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from replaying import (
     NOW,
     ODD_VALUES,
-    TRACES,
+    SHORT_SAMPLES,
     adapt,
     adapt_trace,
     json_lines,
@@ -24,9 +24,7 @@ from hetero_lab.adapters.javascript import rest_after, stringify
 from hetero_lab.adapters.reads import record_reads
 from hetero_lab.values import dumps
 
-SHORT_TRACES = [
-    json_lines(path) for path in sorted(TRACES.glob("*/*/stdout.jsonl")) if "long" not in str(path)
-]
+SHORT_TRACES = [json_lines(folder / "stdout.jsonl") for folder in SHORT_SAMPLES]
 
 
 def perform(adapter, call):

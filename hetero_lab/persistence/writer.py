@@ -1,0 +1,199 @@
+"""Intents to database writes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hetero_lab.adapters.javascript import as_key, non_null, picked, truthy
+from hetero_lab.persistence.contract import Intent
+from hetero_lab.persistence.database import Database
+from hetero_lab.persistence.errors import row_error
+from hetero_lab.persistence.history import History
+from hetero_lab.values import Object
+
+_OPERATION_ID = "op_1"
+
+
+@dataclass(slots=True)
+class _Call:
+    row_id: str
+    thread_id: str | None
+    has_result: bool = False
+    snapshot: int = 0
+
+
+class Writer:
+    def __init__(self, agent: str, seed: str, database: Database, history: History | None) -> None:
+        self.assistant = seed
+        self.session_id: str | None = None
+        self.turn_key: str | None = None
+        self.cause: int | None = None  # the event behind the writes that follow
+        self.position = -1  # when the window shows them: later, for a held terminal event
+        self._agent, self._database, self._history = agent, database, history
+        self._calls: dict[Any, _Call] = {}  # one map for all scopes, never cleared
+        self._tools: dict[str, tuple[list[Object], list[Object]]] = {}
+        self._handlers: dict[str, Callable[[Intent], None]] = {
+            "createAssistant": self._create_assistant,
+            "persistAssistant": self._persist,
+            "persistContent": self._persist,
+            "streamContent": self._stream,
+            "persistToolBatch": self._persist_tool_batch,
+            "resolveToolResult": self._resolve_tool_result,
+            "updateToolState": self._update_tool_state,
+            "recordUsage": self._record_usage,
+            "setError": self._set_error,
+            "createThread": self._create_thread,
+            "createMessage": self._create_message,
+            "finalizeThread": self._finalize_thread,
+        }
+        if history:
+            history.record_write(-1, "createMessage", seed, database.messages[seed])
+
+    def apply(self, intents: Sequence[Intent]) -> None:
+        for intent in intents:
+            if handler := self._handlers.get(intent["kind"]):
+                handler(intent)
+
+    def write(self, operation: str, row_id: str, patch: Object, direct: object) -> None:
+        """Main-scope writes wait in the queue. A `direct` one overtakes them."""
+        if self._history:
+            self._history.record_write(self.position, operation, row_id, patch)
+        if direct:
+            self._database.apply((operation, row_id, patch, self.cause))
+        else:
+            self._database.enqueue((operation, row_id, patch, self.cause))
+
+    def reopen_call(self, call_id: Any) -> None:
+        if call := self._calls.get(call_id):
+            call.has_result = False
+
+    def set_intervention(self, call_id: Any, status: str) -> None:
+        if call := self._calls.get(call_id):
+            patch = {"pluginIntervention": {"status": status}}
+            self.write("updateToolMessage", call.row_id, patch, call.thread_id)
+
+    def _provenance(self, intent: Intent) -> Object:
+        """The `metadata` field that ties a row to the CLI's own ids, if any is known."""
+        message_id = intent.get("subagentMessageId") if intent.get("threadId") else self.turn_key
+        metadata: Object = {"heteroSessionId": self.session_id} if self.session_id else {}
+        if message_id:
+            metadata["heteroMessageId"] = message_id
+        return {"metadata": metadata} if metadata else {}
+
+    def _create_assistant(self, intent: Intent) -> None:
+        self.assistant, self.turn_key = intent["messageId"], intent.get("mainMessageId")
+        row = {
+            "id": self.assistant,
+            "role": "assistant",
+            "content": "",
+            **picked(intent, "parentId", "model", "provider"),
+            **self._provenance(intent),
+        }
+        if "signal" in intent:
+            row.setdefault("metadata", {})["signal"] = intent["signal"]
+        self.write("createMessage", self.assistant, row, False)
+
+    def _persist(self, intent: Intent) -> None:
+        patch = _with_texts(picked(intent, "model", "provider"), intent)
+        self.write("updateMessage", intent["messageId"], patch, intent.get("threadId"))
+
+    def _stream(self, intent: Intent) -> None:
+        if self._history:
+            text = intent["field"], intent["piece"], intent["replace"]
+            self._history.record_text(self.position, intent["messageId"], *text)
+
+    def _persist_tool_batch(self, intent: Intent) -> None:
+        """Register the tools on the assistant, create their rows, then link the two."""
+        assistant, thread_id = intent["assistantMessageId"], intent.get("threadId")
+        payloads, linked = self._tools.get(assistant, ([], [])) if intent.get("kept") else ([], [])
+        entries = intent["tools"]
+        payloads = payloads + [entry["payload"] for entry in entries]
+        self.write("updateMessage", assistant, _with_texts({"tools": payloads}, intent), thread_id)
+        linked = linked.copy()
+        for entry in entries:
+            if entry.get("isNew"):
+                self._create_tool_row(entry["toolMessageId"], entry["payload"], intent)
+            linked.append({**entry["payload"], "result_msg_id": entry["toolMessageId"]})
+        self.write("updateMessage", assistant, _with_texts({"tools": linked}, intent), thread_id)
+        self._tools[assistant] = payloads, linked
+
+    def _create_tool_row(self, row_id: str, payload: Object, batch: Intent) -> None:
+        call_id, thread_id = as_key(payload.get("id")), batch.get("threadId")
+        row = {
+            "id": row_id,
+            "role": "tool",
+            "content": "",
+            "parentId": batch["assistantMessageId"],
+            "tool_call_id": call_id,
+            "plugin": picked(payload, "apiName", "arguments", "identifier", "type"),
+            **self._provenance(batch),
+        }
+        if thread_id:
+            row["threadId"] = thread_id
+        self._calls[call_id] = _Call(row_id, thread_id)
+        self.write("createMessage", row_id, row, thread_id)
+
+    def _call_for(self, intent: Intent) -> _Call | None:
+        call = self._calls.get(as_key(intent.get("toolCallId")))
+        return call if call and (intent.get("threadId") or not call.thread_id) else None
+
+    def _resolve_tool_result(self, intent: Intent) -> None:
+        if call := self._call_for(intent):
+            call.has_result = True
+            patch = {"content": intent.get("content", "")}
+            if intent.get("isError"):
+                patch["pluginError"] = {"message": patch["content"]}
+            if truthy(intent.get("pluginState")):
+                patch["pluginState"] = intent["pluginState"]
+            self.write("updateToolMessage", call.row_id, patch, intent.get("threadId"))
+
+    def _update_tool_state(self, intent: Intent) -> None:
+        call = self._call_for(intent)
+        if call and not call.has_result and intent["snapshotSeq"] > call.snapshot:
+            call.snapshot = intent["snapshotSeq"]
+            metadata = {
+                "heterogeneousToolStateOperationId": _OPERATION_ID,
+                "heterogeneousToolStateSeq": call.snapshot,
+            }
+            patch = {"pluginState": intent["pluginState"], "metadata": metadata}
+            self.write("updateToolMessage", call.row_id, patch, intent.get("threadId"))
+
+    def _record_usage(self, intent: Intent) -> None:
+        patch = {key: intent[key] for key in ("usage", "model", "provider") if intent.get(key)}
+        patch |= self._provenance(intent)
+        self.write("updateMessage", intent["messageId"], patch, intent.get("threadId"))
+
+    def _set_error(self, intent: Intent) -> None:
+        if intent.get("clearContent"):
+            self.write("updateMessage", intent["messageId"], {"content": ""}, True)
+        error = row_error(self._agent, intent["errorData"])
+        self.write("updateMessage", intent["messageId"], {"error": error}, True)
+
+    def _create_thread(self, intent: Intent) -> None:
+        self._database.drain()
+        metadata = picked(intent, "sourceToolCallId", "subagentType")
+        thread = {
+            "id": intent["threadId"],
+            "type": "isolation",
+            "status": "processing",
+            "metadata": metadata | {"operationId": _OPERATION_ID},
+            **picked(intent, "title", "sourceMessageId"),
+        }
+        self.write("createThread", intent["threadId"], thread, True)
+
+    def _create_message(self, intent: Intent) -> None:
+        self._database.drain()
+        row = {"id": intent["messageId"], **picked(intent, "role", "content", "parentId")}
+        row |= non_null(threadId=intent.get("threadId")) | self._provenance(intent)
+        self.write("createMessage", intent["messageId"], row, True)
+
+    def _finalize_thread(self, intent: Intent) -> None:
+        self.write("updateThread", intent["threadId"], {"status": "active"}, True)
+
+
+def _with_texts(patch: Object, intent: Intent) -> Object:
+    if "content" in intent:
+        patch["content"] = intent["content"]
+    if "reasoning" in intent:
+        patch["reasoning"] = {"content": intent["reasoning"]}
+    return patch
