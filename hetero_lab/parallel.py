@@ -1,12 +1,13 @@
 """Spreading work on large inputs over the machine's cores."""
 
 import gc
-import threading
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from typing import Any, Generic, Protocol, TypeVar
 
 from hetero_lab.limits import MIB, room_for_nesting
 from hetero_lab.progress import advance, progress
@@ -14,6 +15,7 @@ from hetero_lab.progress import advance, progress
 BUNDLE_BYTES = 4 * MIB
 _LARGE_INPUT = 16 * MIB
 _MOST_WORKERS = 7
+_MOST_BUNDLES_AT_ONCE = 12
 _IDLE_SECONDS = 120
 
 
@@ -54,25 +56,20 @@ def map_bundles(
     """
     bundles = list(_bundles(items))
     total = sum(item.size for item in items)
-    waiting = deque(enumerate(bundles))
-    arrived: SimpleQueue[tuple[int, Result | None, bool]] = SimpleQueue()
+    waiting = deque(range(len(bundles)))
     results: dict[int, Any] = {}
-    if portable and total >= _LARGE_INPUT and len(bundles) > 1:
-        threading.Thread(target=_delegate, args=(work, waiting, arrived), daemon=True).start()
-    try:
-        with progress(label, total) if total >= BUNDLE_BYTES else nullcontext():
-            while len(results) < len(bundles):
-                if arrived.empty() and (task := _take(waiting)):
-                    results[task[0]] = digest(_run(work, task[1]))
-                    continue
-                index, result, succeeded = arrived.get()
-                if succeeded:
-                    advance(sum(item.size for item in bundles[index]))
-                    results[index] = digest(result)  # type: ignore[arg-type]
-                else:  # redone here: a lost worker costs only time, and an error is raised whole
-                    results[index] = digest(_run(work, bundles[index]))
-    finally:
-        waiting.clear()
+    with ExitStack() as stack:
+        if total >= BUNDLE_BYTES:
+            stack.enter_context(progress(label, total))
+        workers = _Workers(work, bundles, waiting)
+        if portable and total >= _LARGE_INPUT and len(bundles) > 1:
+            stack.enter_context(workers.employed())
+        while len(results) < len(bundles):
+            for index, result in workers.exchange():
+                results[index] = digest(result)
+            if waiting:
+                index = waiting.popleft()
+                results[index] = digest(*_run(work, [bundles[index]]))
     return [results[index] for index in range(len(bundles))]
 
 
@@ -89,41 +86,69 @@ def _bundles(items: Iterable[Item]) -> Iterator[list[Item]]:
         yield bundle
 
 
-def _take(waiting: deque[tuple[int, list[Item]]]) -> tuple[int, list[Item]] | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
+def _run(work: Callable[[list[Item]], Result], bundles: list[list[Item]]) -> list[Result]:
+    results = []
+    for bundle in bundles:
+        with bulk_work():
+            results.append(work(bundle))
+    return results
 
 
-def _run(work: Callable[[list[Item]], Result], bundle: list[Item]) -> Result:
-    with bulk_work():
-        return work(bundle)
-
-
-def _delegate(
-    work: Callable[[list[Item]], Result],
-    waiting: deque[tuple[int, list[Item]]],
-    arrived: SimpleQueue[tuple[int, Result | None, bool]],
-) -> None:
-    def feed() -> None:
-        # An empty bundle first: nothing is handed to a worker that is still importing.
-        with suppress(Exception):
-            pool.submit(_run, work, []).result()
-            while task := _take(waiting):
-                try:
-                    arrived.put((task[0], pool.submit(_run, work, task[1]).result(), True))
-                except Exception:
-                    arrived.put((task[0], None, False))
-                    return
-
-    # loky, unlike multiprocessing, needs no __main__ guard and works from a notebook.
+@cache
+def _worker_count() -> int:
     import loky
 
-    workers = min(loky.cpu_count() - 1, _MOST_WORKERS)
-    if workers < 1 or not waiting:
-        return
-    with suppress(OSError, RuntimeError):  # no processes to be had: the caller does it all
-        pool = loky.get_reusable_executor(workers, timeout=_IDLE_SECONDS)
-        for _ in range(2 * workers):  # two each, so that the next bundle is already queued
-            threading.Thread(target=feed, daemon=True).start()
+    return int(min(loky.cpu_count() - 1, _MOST_WORKERS))
+
+
+class _Workers(Generic[Item, Result]):
+    """Other processes, which take bundles from the same queue as this one."""
+
+    def __init__(
+        self, work: Callable[[list[Item]], Result], bundles: list[list[Item]], waiting: deque[int]
+    ) -> None:
+        self._work, self._bundles, self._waiting = work, bundles, waiting
+        self._pool: Any = None
+        self._tasks: dict[Future[list[Result]], list[int]] = {}
+
+    @contextmanager
+    def employed(self) -> Iterator[None]:
+        # loky, unlike multiprocessing, needs no __main__ guard and works from a notebook.
+        import loky
+
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1e-4)  # or the pool's threads wait for this busy one at every step
+        try:
+            with suppress(OSError, RuntimeError, ValueError):  # one core, or no processes allowed
+                self._pool = loky.get_reusable_executor(_worker_count(), timeout=_IDLE_SECONDS)
+                # Two tasks each, so that the next is always queued. The first are empty: nothing
+                # real is handed to a worker that is still importing.
+                for _ in range(2 * _worker_count()):
+                    self._submit([])
+            yield
+        finally:
+            sys.setswitchinterval(interval)
+            for task in self._tasks:
+                task.cancel()
+
+    def exchange(self) -> Iterator[tuple[int, Result]]:
+        """Collect what is done and hand out more. Blocks only if no bundle is left waiting."""
+        timeout = 0 if self._waiting else None
+        for task in wait(self._tasks, timeout, FIRST_COMPLETED).done if self._tasks else ():
+            indexes = self._tasks.pop(task)
+            if task.exception():  # redone here, where a real error is raised with its traceback
+                self._waiting.extend(indexes)
+                continue
+            # A round trip costs milliseconds: tasks start large, and shrink to finish together.
+            share = min(len(self._waiting) // (4 * _worker_count() + 1) + 1, _MOST_BUNDLES_AT_ONCE)
+            if len(self._waiting) > 1:
+                self._submit([self._waiting.popleft() for _ in range(share)])
+            advance(sum(item.size for index in indexes for item in self._bundles[index]))
+            yield from zip(indexes, task.result(), strict=True)
+
+    def _submit(self, indexes: list[int]) -> None:
+        bundles = [self._bundles[index] for index in indexes]
+        try:
+            self._tasks[self._pool.submit(_run, self._work, bundles)] = indexes
+        except RuntimeError:  # the pool has broken down
+            self._waiting.extend(indexes)

@@ -12,7 +12,7 @@ from hetero_lab.fields import cells
 from hetero_lab.fields.census import Census
 from hetero_lab.fields.layout import Layout, parts_of
 from hetero_lab.fields.paths import FACTS, Path, is_plural, parse, show
-from hetero_lab.fields.projection import Projected, project
+from hetero_lab.fields.projection import ELIDED, Projected, project
 from hetero_lab.parallel import map_bundles
 from hetero_lab.pipeline.jobs import report_unreadable
 from hetero_lab.pipeline.tables import Overview
@@ -21,7 +21,6 @@ from hetero_lab.values import dumps
 
 Name = Path | str  # a path, or one of FACTS
 
-_BULKY_CELL = 32  # bytes for each record, on average
 _PROBE_BYTES = 1 << 19
 
 
@@ -39,24 +38,17 @@ def title_of(name: Name) -> str:
 
 @dataclass
 class Column:
-    plural: bool
-    kept_cells: pl.Series | None  # JSON text, null where absent; dropped if bulky and not needed
-    kept_states: pl.Series | None = None
-
-    @property
-    def cells(self) -> pl.Series:
-        assert self.kept_cells is not None
-        return self.kept_cells
-
-    @property
-    def states(self) -> pl.Series:
-        if self.kept_states is None:
-            self.kept_states = cells.states(self.cells, plural=self.plural)
-        return self.kept_states
+    cells: pl.Series  # JSON text; null where absent
+    plural: bool = False
+    is_whole: bool = True  # else long values are elided, and only the states can be used
 
     @property
     def occurs(self) -> bool:
-        return self.kept_cells is None or self.cells.null_count() < len(self.cells)
+        return self.cells.null_count() < len(self.cells)
+
+    @cached_property
+    def states(self) -> pl.Series:
+        return cells.states(self.cells, plural=self.plural)
 
     @cached_property
     def typed(self) -> pl.Series:
@@ -95,14 +87,13 @@ class Columns:
         unread = [
             name
             for name in wanted
-            if name not in self._columns
-            or (name in valued and self._columns[name].kept_cells is None)
+            if name not in self._columns or (name in valued and not self._columns[name].is_whole)
         ]
         if paths := [name for name in unread if not isinstance(name, str)]:
             self._read(paths, set(valued))
         for name in unread:
             if isinstance(name, str):
-                self._columns[name] = Column(False, self._fact_cells(name))
+                self._columns[name] = Column(self._fact_cells(name))
         return {name: self._columns[name] for name in wanted}
 
     def require(self, columns: dict[Name, Column]) -> dict[Name, Column]:
@@ -117,7 +108,10 @@ class Columns:
             return [self._columns[path].occurs for path in paths]
         parts = parts_of(self.sessions[:4])[:4]
         start = [p._replace(file=p.file.clipped(_PROBE_BYTES)) for p in parts]
-        return [bool(column.strip()) for column in project(tuple(paths), start).columns]
+        return [
+            bool(column.strip())
+            for column in project(tuple(paths), frozenset(paths), start).columns
+        ]
 
     def session_fact(self, name: str) -> pl.Series:
         """One value for each session."""
@@ -134,41 +128,23 @@ class Columns:
         return encoded if name == "@scope" else encoded.gather(self.layout.session_index)
 
     def _read(self, paths: list[Path], valued: set[Name]) -> None:
-        def digest(projected: Projected) -> tuple[Projected, list[Column]]:
-            pieces = []
-            for path, text in zip(paths, projected.columns, strict=True):
-                piece = Column(is_plural(path), _cells_of(text))
-                if (
-                    path not in valued
-                    and len(text) > _BULKY_CELL * len(piece.cells) + _PROBE_BYTES // 8
-                ):
-                    piece = Column(piece.plural, None, piece.states)
-                pieces.append(piece)
-            return projected._replace(columns=[]), pieces
-
-        job = partial(project, tuple(paths))
-        bundles = map_bundles(job, parts_of(self.sessions), "Reading", digest=digest)
-        bundles = bundles or [digest(job([]))]
-        problems = [problem for projected, _ in bundles for problem in projected.problems]
-        layout = Layout(self.sessions, [e for projected, _ in bundles for e in projected.extents])
+        brief = frozenset(path for path in paths if path not in valued)
+        job = partial(project, tuple(paths), brief)
+        bundles: list[Projected] = map_bundles(job, parts_of(self.sessions), "Reading")
+        layout = Layout(self.sessions, [extent for bundle in bundles for extent in bundle.extents])
         if self._layout is None:
-            report_unreadable(self.sessions, problems)
+            report_unreadable(self.sessions, [p for bundle in bundles for p in bundle.problems])
             self._layout = layout
         elif layout.records != self._layout.records:
             raise TraceError("The traces have changed since they were loaded: call reload().")
         for index, path in enumerate(paths):
-            self._columns[path] = _joined([pieces[index] for _, pieces in bundles])
+            text = b"".join([bundle.columns[index] for bundle in bundles])
+            is_whole = path not in brief or ELIDED not in text
+            self._columns[path] = Column(_cells_of(text), is_plural(path), is_whole)
 
 
 def _cells_of(text: bytes) -> pl.Series:
     if not text:
         return pl.Series(dtype=pl.String)
-    valid = text if text.isascii() else text.decode(errors="replace").encode()
     line = pl.first()
-    return pl.scan_lines(valid).select(pl.when(line != "").then(line)).collect().to_series()
-
-
-def _joined(pieces: list[Column]) -> Column:
-    if any(piece.kept_cells is None for piece in pieces):
-        return Column(pieces[0].plural, None, pl.concat([piece.states for piece in pieces]))
-    return Column(pieces[0].plural, pl.concat([piece.cells.alias("cell") for piece in pieces]))
+    return pl.scan_lines(text).select(pl.when(line != "").then(line)).collect().to_series()

@@ -1,16 +1,16 @@
 """Paths into JSON: `message.content[].type`, `modelUsage.*.costUSD`, `headers["a.b"]`."""
 
 import re
-from enum import Enum
+from enum import IntEnum
 from typing import Any
 
 from hetero_lab.errors import TraceError
 from hetero_lab.values import dumps, loads
 
 
-class Wildcard(Enum):
-    ELEMENT = "[]"
-    KEY = "*"
+class Wildcard(IntEnum):  # as an int it hashes in C, and equals no key
+    ELEMENT = 1
+    KEY = 2
 
 
 Path = tuple[str | Wildcard, ...]

@@ -19,6 +19,9 @@ from hetero_lab.sources.files import File
 from hetero_lab.sources.records import RecordReader, Records
 from hetero_lab.values import dumps, loads
 
+ELIDED = b'"\\u0000elided"'
+
+_LONGEST_BRIEF_CELL = 40
 _ABSENT = msgspec.Raw(b"")
 _OTHER_JSON = list[msgspec.Raw] | str | int | float | bool | None
 _SEARCHABLE_KEY = re.compile(r"[A-Za-z0-9_-]+")
@@ -56,8 +59,9 @@ class _Block(NamedTuple):
     columns: list[bytes]
 
 
-def project(paths: tuple[Path, ...], parts: list[Part]) -> Projected:
-    projector = _projector(paths)
+def project(paths: tuple[Path, ...], brief: frozenset[Path], parts: list[Part]) -> Projected:
+    """For the `brief` paths only presence matters, so their long values are left behind."""
+    projector = _projector(paths, brief)
     extents, problems = [], []
     blocks: list[_Block] = []
     for part in parts:
@@ -77,19 +81,30 @@ def project(paths: tuple[Path, ...], parts: list[Part]) -> Projected:
 
 
 @lru_cache(maxsize=16)
-def _projector(paths: tuple[Path, ...]) -> "_Projector":
-    return _Projector(paths)
+def _projector(paths: tuple[Path, ...], brief: frozenset[Path]) -> "_Projector":
+    return _Projector(paths, brief)
 
 
 class _Projector:
-    def __init__(self, paths: tuple[Path, ...]) -> None:
+    def __init__(self, paths: tuple[Path, ...], brief: frozenset[Path]) -> None:
         self._paths = paths
+        self._elides = [path in brief and not is_plural(path) for path in paths]
         self._decoder = _Decoder(paths)
         self._needles = _needles(paths)
 
     def from_records(self, records: Records) -> _Block:
         columns = [[_cell(value, path) for value in records.values] for path in self._paths]
-        return _Block(records.lines, [b"\n".join([*cells, b""]) for cells in columns])
+        return _Block(records.lines, self._joined(columns))
+
+    def _joined(self, columns: Sequence[Sequence[Any]]) -> list[bytes]:
+        texts = []
+        for cells, elides in zip(columns, self._elides, strict=True):
+            if elides:
+                cells = [ELIDED if len(cell) > _LONGEST_BRIEF_CELL else cell for cell in cells]
+            text = b"\n".join(cells) + b"\n"
+            # Typed decoding does not look inside the values that it keeps.
+            texts.append(text if text.isascii() else text.decode(errors="replace").encode())
+        return texts
 
     def quick(self, block: bytes, first_line: int) -> tuple[_Block, int] | None:
         """Declines any block that is not plainly one object on each line."""
@@ -102,8 +117,7 @@ class _Projector:
         try:
             starts = self._lines_worth_parsing(block, count)
             if starts is None:
-                cells = self._decoder.cells(block, count)
-                columns = [b"\n".join(column) + b"\n" for column in cells]
+                columns = self._joined(self._decoder.cells(block, count))
             else:
                 columns = self._sparse_columns(block, starts, count)
         except (ValueError, RecursionError):
@@ -133,11 +147,12 @@ class _Projector:
         if not starts:
             return [b"\n" * count] * len(self._paths)
         lines = b"".join([block[start : block.index(b"\n", start) + 1] for start in starts])
+        texts = self._joined(self._decoder.cells(lines, len(starts)))
         bounds = zip([0, *starts], [*starts, len(block)], strict=True)
         gaps = [b"\n" * stringzilla.count(block, b"\n", a, b) if a < b else b"" for a, b in bounds]
         return [
             b"".join([gaps[0], *(x for pair in zip(cells, gaps[1:], strict=True) for x in pair)])
-            for cells in self._decoder.cells(lines, len(starts))
+            for cells in (text.split(b"\n")[:-1] for text in texts)
         ]
 
 

@@ -1,12 +1,12 @@
 """Counting every path of many records, a column at a time, so that the loops run in C."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, compress, repeat
-from operator import contains, itemgetter
+from operator import contains, is_, itemgetter
 from typing import Any
 
 from hetero_lab.errors import UnreadableError
@@ -14,11 +14,12 @@ from hetero_lab.fields.paths import Path, Wildcard
 from hetero_lab.fields.projection import Extent, Part
 from hetero_lab.sources.records import RecordReader, parse_plain
 from hetero_lab.values import Object, dumps
-from hetero_lab.wire.kinds import kind_of
+from hetero_lab.wire.kinds import kind_of, type_and_subtype
 
 MOST_VALUES = 200  # beyond which a path's values are not counted
 MOST_KEYS = 100  # beyond which an object is a map
 _LONGEST_VALUE = 200
+_BATCH = 1000  # records: enough for long columns, few enough for the processor's cache
 _KNOWN_MAPS = ("modelUsage", "agents_states", "agentsStates")
 # A number, an id, a versioned name such as a model's, or a file path.
 _KEY_THAT_IS_DATA = re.compile(
@@ -43,23 +44,40 @@ class Tally:
     first: int  # the index of the first record that has it
     kinds: Counter[str] = field(default_factory=Counter)
     types: Counter[str] = field(default_factory=Counter)
-    values: Counter[str] | None = field(default_factory=Counter)  # by JSON text; None if too many
+    # By type, as True equals 1. None once there are too many, or one is too long.
+    scalars: dict[type, Counter[Any]] | None = field(default_factory=dict)
 
     @property
     def events(self) -> int:
         return self.kinds.total()
 
+    @property
+    def values(self) -> Counter[str] | None:
+        """By JSON text."""
+        if self.scalars is None:
+            return None
+        return Counter({dumps(v): n for counts in self.scalars.values() for v, n in counts.items()})
+
     def merge(self, other: "Tally", offset: int) -> None:
         self.first = min(self.first, other.first + offset)
         self.kinds.update(other.kinds)
         self.types.update(other.types)
-        self.add_values(other.values)
+        if other.scalars is None:
+            self.scalars = None
+        for of_type, counts in (other.scalars or {}).items():
+            self.count(of_type, counts)
 
-    def add_values(self, values: Counter[str] | None) -> None:
-        if self.values is not None and values is not None:
-            self.values.update(values)
-        if values is None or len(self.values or ()) > MOST_VALUES:
-            self.values = None
+    def count(self, of_type: type, values: Iterable[Any]) -> None:
+        if self.scalars is None:
+            return
+        counts = self.scalars.get(of_type) or self.scalars.setdefault(of_type, Counter())
+        known = len(counts)
+        counts.update(values)
+        if len(counts) > known and (
+            sum(map(len, self.scalars.values())) > MOST_VALUES
+            or (of_type is str and max(map(len, counts)) > _LONGEST_VALUE)
+        ):
+            self.scalars = None
 
 
 @dataclass
@@ -72,14 +90,15 @@ class Tallies:
     records: int = 0
 
     def add(self, values: Sequence[Object | None]) -> None:
-        by_kind: dict[str, list[int]] = {}
+        by_kind: defaultdict[tuple[str | None, str | None], list[int]] = defaultdict(list)
         for index, value in enumerate(values):
             if value is not None:
-                by_kind.setdefault(kind_of(value), []).append(index)
-        for kind, indexes in by_kind.items():
+                by_kind[type_and_subtype(value)].append(index)
+        for indexes in by_kind.values():
+            objects: list[Any] = list(map(values.__getitem__, indexes))
+            kind = kind_of(objects[0])
             self.kinds[kind] += len(indexes)
-            objects = list(map(values.__getitem__, indexes))
-            self._descend(kind, (), objects, indexes, False)  # type: ignore[arg-type]
+            self._descend(kind, (), objects, indexes, False)
         self.records += len(values)
 
     def _count(
@@ -88,15 +107,17 @@ class Tallies:
         """`owners` are the records of the values, in order. Only if `plural` can they repeat."""
         first = self.records + owners[0]
         tally = self.paths.get(path) or self.paths.setdefault(path, Tally(first))
-        tally.first = min(tally.first, first)
+        if first < tally.first:
+            tally.first = first
         events = len(set(owners)) if plural else len(owners)
         tally.kinds[kind] += events
-        types = set(map(type, values))
-        if len(types) == 1:
-            groups = {types.pop(): (values, owners)}
+        types = list(map(type, values))
+        if types.count(types[0]) == len(types):
+            groups = {types[0]: (values, owners)}
         else:
-            masks = {t: [type(value) is t for value in values] for t in types}
-            groups = {t: _masked(mask, values, owners) for t, mask in masks.items()}
+            groups = {
+                t: _masked(list(map(is_, types, repeat(t))), values, owners) for t in {*types}
+            }
         for of_type, (values, owners) in groups.items():
             tally.types[_JSON_TYPES[of_type]] += len(values)
             if of_type is dict:
@@ -105,11 +126,14 @@ class Tallies:
                 if elements := list(chain.from_iterable(values)):
                     inner = list(chain.from_iterable(map(repeat, owners, map(len, values))))
                     self._count(kind, (*path, Wildcard.ELEMENT), elements, inner, True)
-            elif tally.values is not None:
-                once = (
-                    map(itemgetter(0), set(zip(values, owners, strict=True))) if plural else values
-                )
-                tally.add_values(_counted(once))
+            elif tally.scalars is None:
+                continue
+            elif events < len(types):  # a record counts once for each distinct value
+                tally.count(of_type, map(itemgetter(0), set(zip(values, owners, strict=True))))
+            elif values[0] == values[-1] and values.count(values[0]) == len(values):
+                tally.count(of_type, {values[0]: len(values)})
+            else:
+                tally.count(of_type, values)
 
     def _descend(
         self, kind: str, path: Path, objects: list[Object], owners: list[int], plural: bool
@@ -148,7 +172,7 @@ def tally(maps: frozenset[Path], parts: list[Part]) -> Tallies:
             for records in reader.read_all(part.file, parse_plain):
                 lines.append(records.lines)
                 waiting += records.values
-                if len(waiting) >= 4000:
+                if len(waiting) >= _BATCH:
                     tallies.add(waiting)
                     waiting = []
         except UnreadableError as error:
@@ -165,10 +189,3 @@ def _is_data(key: str) -> bool:
 
 def _masked(mask: list[bool], values: list[Any], owners: list[int]) -> tuple[list[Any], list[int]]:
     return list(compress(values, mask)), list(compress(owners, mask))
-
-
-def _counted(values: Iterable[Any]) -> Counter[str] | None:
-    counts = Counter(values)
-    if len(counts) > MOST_VALUES or any(type(v) is str and len(v) > _LONGEST_VALUE for v in counts):
-        return None
-    return Counter({dumps(value): count for value, count in counts.items()})

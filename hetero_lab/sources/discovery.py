@@ -86,6 +86,9 @@ def _at(path: str, *, chosen: bool) -> Iterator[Session]:
 
 def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
     try:
+        if session := _live_trace_in(folder):
+            yield session
+            return
         files, folders = _list(folder)
     except TraceError as error:
         yield Session(os.path.basename(folder), File(folder, 0), problem=str(error))
@@ -99,6 +102,19 @@ def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
                 continue
             seen.add(target)
         yield from _walk(entry.path, seen)
+
+
+def _live_trace_in(folder: str) -> Session | None:
+    """The usual case, which needs no look at each entry."""
+    try:
+        names = os.listdir(folder)
+    except OSError as error:
+        raise unreadable(folder, error) from error
+    if STDOUT not in names or "meta.json" not in names:
+        return None
+    inside = folder + os.sep
+    files: Entries = {name.removesuffix(".gz"): inside + name for name in names}
+    return _session(folder.rpartition(os.sep)[2], inside + STDOUT, files)
 
 
 def _list(folder: str) -> tuple[Entries, list[os.DirEntry[str]]]:

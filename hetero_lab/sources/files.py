@@ -6,7 +6,7 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from hetero_lab import limits
 from hetero_lab.errors import UnreadableError
 from hetero_lab.progress import advance
 
-_BLOCK_BYTES = 1 << 18  # stays in the processor's cache over several passes
+_BLOCK_BYTES = 1 << 17  # stays in the processor's cache over several passes
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_BEST_RATIO = 1032
 _SEAM = b'}\n{"'
@@ -70,12 +70,13 @@ class File(NamedTuple):
         if self.size < 2 * size or self.content is not None:
             return [self]
         cuts = [self.start]
-        with self._explained(), io.FileIO(self.path) as stream:
+        # A file that cannot be read stays whole, and is reported by whoever reads it.
+        with suppress(OSError), io.FileIO(self.path) as stream:
             if not stream.read(2).startswith(b'{"'):
                 return [self]
             for position in range(self.start + size, self.end - _BLOCK_BYTES, size):
                 stream.seek(position)
-                if (seam := stream.read(_BLOCK_BYTES // 4).find(_SEAM)) >= 0:
+                if (seam := stream.read(_BLOCK_BYTES // 8).find(_SEAM)) >= 0:
                     cuts.append(position + seam + 2)
         return [self._replace(start=a, end=b) for a, b in pairwise([*cuts, self.end])]
 
@@ -91,10 +92,17 @@ class File(NamedTuple):
         return chunks
 
     def _chunks(self) -> Iterator[bytes]:
-        with (
-            self._explained(),
-            io.FileIO(self.path) if self.content is None else io.BytesIO(self.content) as stream,
-        ):
+        if not self.size:  # nor is a pipe or a device ever opened, which could hang
+            return
+        try:
+            yield from self._chunks_of(
+                io.FileIO(self.path) if self.content is None else io.BytesIO(self.content)
+            )
+        except (OSError, EOFError, zlib.error) as error:
+            raise unreadable(self.path, error) from error
+
+    def _chunks_of(self, stream: io.FileIO | io.BytesIO) -> Iterator[bytes]:
+        with stream:
             if self.start:
                 stream.seek(self.start)
             left = self.size
@@ -114,13 +122,6 @@ class File(NamedTuple):
         while chunk := stream.read(_BLOCK_BYTES):
             yield chunk
         advance(self.size)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, EOFError, zlib.error) as error:
-            raise unreadable(self.path, error) from error
 
 
 def unreadable(path: str, error: Exception) -> UnreadableError:
