@@ -1,0 +1,50 @@
+"""Which adapter the user means."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hetero_lab.adapters.builtin import BuiltIn
+from hetero_lab.adapters.contract import AdapterSource
+from hetero_lab.adapters.user.command import CommandSource
+from hetero_lab.adapters.user.module import ModuleSource
+from hetero_lab.adapters.user.python import PythonSource
+from hetero_lab.adapters.user.python_code import is_adapter
+from hetero_lab.adapters.user.runner import SUFFIXES, existing_file
+from hetero_lab.errors import TraceError
+
+
+def adapter_source(
+    adapter: str | os.PathLike[str] | Callable[..., Any] | None = None,
+    adapter_cmd: str | Sequence[str] | None = None,
+) -> AdapterSource:
+    """Checks that the file and its runtime exist. Nothing runs until the first `start`."""
+    if adapter is not None and adapter_cmd is not None:
+        raise TraceError("Give an adapter or an adapter command, not both.")
+    if adapter_cmd is not None:
+        return CommandSource(adapter_cmd)
+    if adapter is None:
+        return BuiltIn()
+    if isinstance(adapter, (str, os.PathLike)):
+        return _file_source(os.fspath(adapter))
+    if isinstance(adapter, type) and not is_adapter(adapter):
+        raise TraceError(f"{adapter.__name__} is no adapter: it needs adapt(raw) and flush().")
+    if not callable(adapter):
+        raise TraceError(
+            "An adapter is given as a class, a factory or a path, since each run needs a new one;"
+            f" not as an instance of {type(adapter).__name__}."
+        )
+    return PythonSource.of_factory(adapter)
+
+
+def _file_source(path: str) -> AdapterSource:
+    if python := re.fullmatch(r"(.*\.py)(?::(\w+))?", path):
+        return PythonSource.of_file(existing_file(python[1]), python[2])
+    module = existing_file(path)
+    if module.suffix not in SUFFIXES:
+        raise TraceError(
+            f"{path}: not a Python, JavaScript or TypeScript file."
+            " Give any other program as an adapter command."
+        )
+    return ModuleSource(module)

@@ -1,0 +1,1 @@
+"""Running the user's own adapter: Python, JavaScript or any command."""

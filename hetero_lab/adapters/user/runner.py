@@ -1,0 +1,117 @@
+"""The user's JavaScript or TypeScript module, loaded by `runner.mjs` in their own runtime."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from hetero_lab.adapters.user.child import Child
+from hetero_lab.errors import TraceError
+from hetero_lab.values import Object, dumps, loads
+
+SUFFIXES = (".ts", ".mts", ".cts", ".tsx", ".js", ".mjs", ".cjs", ".jsx")
+
+_VARIABLE = "HETERO_LAB_JS_RUNTIME"
+_RUNTIMES = ("bun", "tsx", "node")
+_BATCH = 1000
+
+
+def existing_file(path: str | os.PathLike[str]) -> Path:
+    file = Path(os.path.abspath(os.path.expanduser(path)))
+    if not os.path.isfile(file):
+        problem = "is a folder; name the module in it" if os.path.isdir(file) else "no such file"
+        raise TraceError(f"{os.fspath(path)}: {problem}")
+    return file
+
+
+def find_runtime(module: Path) -> list[str]:
+    """Monorepos keep their tools in a folder above the module's own package."""
+    folders = [str(folder / "node_modules" / ".bin") for folder in module.parents]
+    search_path = os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])
+    wanted = [os.environ[_VARIABLE]] if os.environ.get(_VARIABLE) else _RUNTIMES
+    for name in wanted:
+        if program := shutil.which(name, path=search_path):
+            # Bun would otherwise download packages that the module imports.
+            return [os.path.abspath(program), *["--no-install"] * (Path(program).stem == "bun")]
+    raise TraceError(
+        f"{module}: found no {' or '.join(wanted)} to run it with, in node_modules/.bin or on PATH"
+    )
+
+
+class Runner:
+    """One process, started on first use, that holds any number of adapters and reducers."""
+
+    def __init__(self, module: Path) -> None:
+        self._module = module
+        self._command = [*find_runtime(module), str(Path(__file__).with_name("runner.mjs"))]
+        # Replies carry a mark that nothing the user's code prints will have.
+        self._marker = os.urandom(6).hex()
+        self._child: Child | None = None
+        self._ids = count()
+
+    def close(self) -> None:
+        if self._child:
+            self._child.stop()
+
+    def create(self, operation: str, **arguments: Any) -> "Remote | None":
+        """None if the module declines."""
+        remote = Remote(self._started(), self._marker, next(self._ids))
+        reply = remote.ask(operation, "while starting", arguments)
+        if "threw" in reply:
+            raise TraceError(f"{self._module}: {reply['threw']}")
+        return remote if reply["value"] else None
+
+    def _started(self) -> Child:
+        if self._child and not self._child.is_stopped:
+            return self._child
+        module = self._module
+        project = next((p for p in module.parents if (p / "package.json").is_file()), module.parent)
+        environment = {"HETERO_LAB_MARKER": self._marker}
+        self._child = Child(module.name, self._command, self._marker.encode(), environment, project)
+        reply = Remote(self._child, self._marker, -1).ask("load", "while loading", str(module))
+        if "threw" in reply:
+            self.close()
+            runtime = Path(self._command[0]).stem
+            needs_more = runtime == "node" and "ts" in module.suffix
+            hint = "\nTypeScript usually needs bun or tsx: install one." if needs_more else ""
+            raise TraceError(f"{module} cannot be loaded by {runtime}:\n{reply['threw']}{hint}")
+        return self._child
+
+
+class Remote:
+    """An object in the runner. Each call's reply is `{value}`, or `{threw}` with the stack."""
+
+    def __init__(self, child: Child, marker: str, identity: int) -> None:
+        self._child, self._marker, self._identity = child, marker, identity
+
+    def ask(self, operation: str, where: str, argument: Any = None) -> Object:
+        return self.ask_each(operation, [argument], lambda _: where)[0]
+
+    def ask_each(
+        self, operation: str, arguments: Sequence[Any], where: Callable[[int], str]
+    ) -> list[Object]:
+        child = self._child
+        if child.is_stopped:
+            raise TraceError(
+                "Your code was stopped in the middle of this run. Reload to try again."
+            )
+        try:
+            for start in range(0, len(arguments), _BATCH):
+                request = [operation, self._identity, arguments[start : start + _BATCH]]
+                child.send([(dumps(request) + "\n").encode()])
+            return [self._reply(where(index)) for index in range(len(arguments))]
+        except BaseException:  # Ctrl-C included: unread replies would answer the next request
+            child.stop()
+            raise
+
+    def _reply(self, where: str) -> Object:
+        line = self._child.receive(where)
+        if line is None or not line.endswith(b"\n"):
+            raise self._child.death(where)
+        try:
+            reply: Object = loads(line[len(self._marker) :])
+        except (ValueError, RecursionError) as error:
+            return {"threw": f"What it returned cannot be read as JSON: {error}"}
+        return reply

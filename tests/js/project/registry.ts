@@ -1,0 +1,12 @@
+// A small adapter for Claude Code, laid out like a real project: several files, extensionless
+// imports and stray prints.
+import { ClaudeAdapter } from "./turns/claude";
+
+export { createMainAgentRunState, reduceMainAgent } from "./rows/reducer";
+
+console.log("registry loaded");
+
+export function createAdapter(agentType: string): ClaudeAdapter {
+  if (agentType !== "claude-code") throw new Error(`Unknown agent type: ${agentType}`);
+  return new ClaudeAdapter();
+}
