@@ -38,9 +38,15 @@ def adapter_source(
     return PythonSource.of_factory(adapter)
 
 
+def python_file(path: str) -> tuple[str, str | None] | None:
+    """The file and the name in `file.py` or `file.py:Name`."""
+    match = re.fullmatch(r"(.*\.py)(?::(\w+))?", path)
+    return (match[1], match[2]) if match else None
+
+
 def _file_source(path: str) -> AdapterSource:
-    if python := re.fullmatch(r"(.*\.py)(?::(\w+))?", path):
-        return PythonSource.of_file(existing_file(python[1]), python[2])
+    if python := python_file(path):
+        return PythonSource.of_file(existing_file(python[0]), python[1])
     module = existing_file(path)
     if module.suffix not in SUFFIXES:
         raise TraceError(

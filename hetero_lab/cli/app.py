@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 import typer
 
-from hetero_lab.cli import capture, checking, field_lab, identity, lab
+from hetero_lab.cli import capture, checking, field_lab, fixture, identity, lab
 from hetero_lab.errors import TraceError
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -21,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "traps": field_lab.traps,
     "drift": field_lab.drift,
     "reads": field_lab.reads,
+    "fixture": fixture.fixture,
     "record": capture.record,
     "replay": capture.replay,
     "identity": identity.identity,

@@ -32,7 +32,7 @@ _NAMES: dict[Ending, str] = {
     "failed": "a failure",
 }
 # Error codes that have a guide card of their own, and the endings that each is right for.
-_GUIDES: dict[str, tuple[str, tuple[Ending, ...]]] = {
+GUIDES: dict[str, tuple[str, tuple[Ending, ...]]] = {
     "rate_limit": ("a usage limit", ("usage_limit",)),
     "auth_required": ("a sign-in failure", ("auth",)),
     "overloaded": ("a passing overload", ("overloaded", "throttled", "network")),
@@ -69,11 +69,11 @@ def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
             fault = f"is shown as failed, with {excerpt(said)}"
         elif truth == "interrupted":
             fault, hint = f"is shown as failed, with {excerpt(said)}", _STOP_HINT
-        elif code in _GUIDES:
-            if truth in _GUIDES[code][1]:
+        elif code in GUIDES:
+            if truth in GUIDES[code][1]:
                 return
-            fault = f"is shown as {_GUIDES[code][0]} (code {code})"
-        elif guide := _guide_for(truth):
+            fault = f"is shown as {GUIDES[code][0]} (code {code})"
+        elif guide := guide_for(truth):
             if truth == "auth" and auth_guide_applies(evidence.agent, said):
                 return
             fault = f"is shown as a generic error, without the {guide} guide"
@@ -94,8 +94,8 @@ def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
     yield ENDING_WRONG.at(line, message, severity=severity, hint=hint)
 
 
-def _guide_for(ending: Ending) -> str | None:
-    return next((code for code, (_, endings) in _GUIDES.items() if ending in endings), None)
+def guide_for(ending: Ending) -> str | None:
+    return next((code for code, (_, endings) in GUIDES.items() if ending in endings), None)
 
 
 def _how_it_ends(data: Object | None) -> Ending | None:

@@ -104,7 +104,7 @@ def step_missing(evidence: Evidence) -> Iterator[Finding]:
         lane = match.lane(scope)
         bubble, step = -1, None
         for seq, content in marks:
-            if content is None or not _is_firmly_placed(content):
+            if content is None or not is_firmly_placed(content):
                 continue
             now = lane.bubble_at(seq)
             if now == bubble and step and content.step.number > step.number:
@@ -116,6 +116,6 @@ def step_missing(evidence: Evidence) -> Iterator[Finding]:
             bubble, step = now, content.step
 
 
-def _is_firmly_placed(content: Passage | Call) -> bool:
+def is_firmly_placed(content: Passage | Call) -> bool:
     floats = isinstance(content, Passage) and content.may_open_step and content.voice != "text"
     return content.step.state == "complete" and not content.step.garbled and not floats

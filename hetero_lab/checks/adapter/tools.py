@@ -75,8 +75,8 @@ TODOS_STALE = Code(
     "id, and build the state when its result arrives.",
 )
 
-_NO_CONTENT = ("", '""', "[]", "{}", "null", "undefined", "[object Object]")
-_SHOWN_AS = {
+NO_CONTENT = ("", '""', "[]", "{}", "null", "undefined", "[object Object]")
+SHOWN_AS = {
     "pending": ("todo",),
     "in_progress": ("processing",),
     "completed": ("completed",),
@@ -182,7 +182,7 @@ def _take_owner(lost: list[Call], result: Object) -> Call | None:
 def tool_result_empty(evidence: Evidence) -> Iterator[Finding]:
     for call, result in _answered(evidence):
         content = (as_text(result.get("content")) or "").strip()
-        if content in _NO_CONTENT and call.result_summary.strip() not in (content, ""):
+        if content in NO_CONTENT and call.result_summary.strip() not in (content, ""):
             yield TOOL_RESULT_EMPTY.at(
                 call.result_line,
                 f"The {name_call(call)} returned {excerpt(call.result_summary)}, but its "
@@ -220,7 +220,7 @@ def todos_stale(evidence: Evidence) -> Iterator[Finding]:
 
 def _shows(items: list[Object], todo: Todo) -> bool:
     return any(
-        item.get("status") in _SHOWN_AS[todo.status]
+        item.get("status") in SHOWN_AS[todo.status]
         and (not todo.labels or item.get("text") in todo.labels)
         for item in items
     )

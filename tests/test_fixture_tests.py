@@ -1,0 +1,188 @@
+"""The tests that come with fixtures, under real vitest and pytest: red, then green."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from fixture_adapters import faulty
+from support import assistant, init, result, sample, write_lines
+
+import hetero_lab as hl
+
+HERE = Path(__file__).parent
+MODULES = HERE / "js/node_modules"
+FAULTS = {
+    "adapter-crashed": "read-image",
+    "ending-wrong": "codex-disconnect-recovered",
+    "step-extra": "parallel-tools",
+    "step-missing": "codex-shell-steps",
+    "subagent-leak": "subagents-parallel",
+    "text-duplicated": "cjk-emoji",
+    "text-lost": "codex-shell-steps",
+    "todos-stale": "todo-write",
+    "tool-call-invented": "codex-shell-steps",
+    "tool-call-lost": "parallel-tools",
+    "tool-call-repeated": "parallel-tools",
+    "tool-outcome-wrong": "sigint-mid-tool",
+    "tool-result-empty": "read-image",
+    "tool-result-lost": "codex-shell-steps",
+    "tool-result-unknown": "parallel-tools",
+    "usage-wrong": "parallel-tools",
+}
+AWKWARD = '\'"`${1}` */ </script> \\ \u2028 $name """ (a+[ \n// § run'
+GIVES_UP = """
+from hetero_lab.adapters.builtin import CodexAdapter
+
+class Mine(CodexAdapter):
+    def adapt(self, raw):
+        is_retry = raw.get("message", "").startswith("Reconnecting")
+        return [] if is_retry and {mended} else super().adapt(raw)
+"""
+COMMAND = """
+import json, sys
+from datetime import UTC, datetime
+from mine import Mine
+
+adapter = Mine("codex", now=datetime.now(UTC))
+for line in sys.stdin:
+    for event in adapter.adapt(json.loads(line)):
+        print(json.dumps(event))
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    if not MODULES.is_dir():
+        pytest.skip("run `npm install --prefix tests/js`")
+    monkeypatch.setenv("HETERO_LAB_JS_RUNTIME", shutil.which("bun", path=MODULES / ".bin"))
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    shutil.copy(HERE / "fixture_adapters/small.ts", tmp_path)
+    return tmp_path
+
+
+def write_adapter(path, fault=""):
+    path.write_text(
+        f"import {{ withFault }} from './small';\n"
+        f"export const createAdapter = withFault('{fault}');"
+    )
+    return path
+
+
+def vitest(project):
+    """By fixture folder: the first line of each failure."""
+    options = ["--reporter=json", "--pool=threads", "--no-isolate", "--no-file-parallelism"]
+    command = [shutil.which("vitest", path=MODULES / ".bin"), "run", *options]
+    done = subprocess.run(command, cwd=project, capture_output=True, check=False)
+    files = json.loads(done.stdout)["testResults"]
+    assert all(file["assertionResults"] for file in files), [file["message"] for file in files]
+    return {
+        Path(file["name"]).parent.name: [
+            message.splitlines()[0]
+            for test in file["assertionResults"]
+            for message in test["failureMessages"]
+        ]
+        for file in files
+    }
+
+
+def run_pytest(folder):
+    """By fixture folder: the failure, or None."""
+    report = folder / "report.xml"
+    command = [sys.executable, "-B", "-m", "pytest", f"--junitxml={report}", folder]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # they are slow to load
+    subprocess.run(command, cwd=folder.parent, env=environment, capture_output=True, check=False)
+    return {
+        case.get("classname").rpartition("test_")[2]: case[0].get("message") if len(case) else None
+        for case in ElementTree.parse(report).iter("testcase")
+    }
+
+
+def test_vitest_fails_on_each_fault_and_passes_once_it_is_mended(project):
+    for code, name in FAULTS.items():
+        traces = hl.load(sample(name), adapter=write_adapter(project / f"{code}.ts", code))
+        traces.fixture(code, project / "fixtures" / code)
+    failures = vitest(project)
+    assert failures.pop("adapter-crashed")[0].startswith("TypeError")
+    assert {code: [f.split(":")[0] for f in found] for code, found in failures.items()} == {
+        code: ["AssertionError"] for code in FAULTS if code != "adapter-crashed"
+    }
+    for code in FAULTS:
+        write_adapter(project / f"{code}.ts")
+    assert vitest(project) == {code: [] for code in FAULTS}
+
+
+def test_vitest_for_the_built_in_adapter_a_range_and_awkward_text(project):
+    registry = project / "packages/heterogeneous-agents/src/registry.ts"
+    registry.parent.mkdir(parents=True)
+    shutil.copy(project / "small.ts", registry.parent)
+    write_adapter(registry, "ending-wrong")
+    hl.load(sample("codex-disconnect-recovered")).fixture("ending-wrong", project / "built-in")
+    hl.load(sample("subagents-parallel")).fixture(out=project / "range", lines=(1, 81))
+    picky = project / "it's picky.ts"
+    picky.write_text(
+        "import { withFault } from './small';\n"
+        "export const createAdapter = (agent) => {\n"
+        "  const adapter = withFault()(agent);\n"
+        f"  const isShown = (event) => event.data.content !== {json.dumps(AWKWARD)};\n"
+        "  return { ...adapter, adapt: (raw) => adapter.adapt(raw).filter(isShown) };\n"
+        "};"
+    )
+    trace = write_lines(project / "t.jsonl", [init(), assistant("m1", AWKWARD), result()])
+    assert hl.load(trace, adapter=picky).fixture("text-lost", project / "text").kept == [AWKWARD]
+    failures = vitest(project)
+    assert "ending is completed" in failures["built-in"][0]
+    assert "text of main" in failures["text"][0]
+    assert failures["range"] == []
+    write_adapter(registry)
+    write_adapter(picky)
+    assert vitest(project) == {"built-in": [], "range": [], "text": []}
+
+
+def test_pytest_fails_on_the_fault_and_passes_once_it_is_mended(tmp_path, monkeypatch):
+    before, after = tmp_path / "before", tmp_path / "after"
+    mine = write_lines(before / "mine.py", [GIVES_UP.format(mended=False)])
+    write_lines(before / "command.py", [COMMAND])
+    monkeypatch.chdir(before)
+    in_a_notebook = {"__name__": "__main__"}
+    exec(mine.read_text(), in_a_notebook)
+    ways = {
+        "file": {"adapter": mine},
+        "name": {"adapter": "mine.py:Mine", "now": "2026-02-03T00:00:00Z"},
+        "command": {"adapter_cmd": [sys.executable, "-B", "command.py"]},
+        "notebook": {"adapter": in_a_notebook["Mine"]},
+    }
+    for name, way in ways.items():
+        fixture = hl.load(sample("codex-disconnect-recovered"), **way).fixture("ending-wrong", name)
+        assert fixture.lines_after <= 6
+    assert "adapter.py" in repr(fixture)
+    shutil.copy(mine, before / "notebook/adapter.py")
+    shutil.copytree(before, after)  # the tests name no absolute path
+    for path in ("mine.py", "notebook/adapter.py"):
+        write_lines(after / path, [GIVES_UP.format(mended=True)])
+    failures = run_pytest(before)
+    assert failures.keys() == ways.keys()
+    assert all("ending-wrong" in failure for failure in failures.values())
+    assert run_pytest(after) == dict.fromkeys(ways)
+
+
+def test_pytest_imports_a_class_from_its_package(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(HERE))
+    hl.load(sample("read-image"), adapter=faulty.LosesResults).fixture(out=tmp_path / "lost")
+    assert "tool-result-lost" in run_pytest(tmp_path)["lost"]
+
+
+def test_pytest_for_a_reducer(project):
+    shutil.copytree(HERE / "js/project", project / "src")
+    reducer = project / "src/rows/reducer.ts"
+    right = reducer.read_text()
+    reducer.write_text(right.replace('type === "tool_result"', "false"))
+    traces = hl.load(sample("read-image"), reducer=reducer)
+    traces.fixture("tool-row-unfilled", project / "rows")
+    assert "tool-row-unfilled" in run_pytest(project)["rows"]
+    reducer.write_text(right)
+    assert run_pytest(project) == {"rows": None}
