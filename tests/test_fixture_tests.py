@@ -153,6 +153,7 @@ def test_pytest_fails_on_the_fault_and_passes_once_it_is_mended(tmp_path, monkey
     ways = {
         "file": {"adapter": mine},
         "name": {"adapter": "mine.py:Mine", "now": "2026-02-03T00:00:00Z"},
+        "module": {"adapter": "mine:Mine"},
         "command": {"adapter_cmd": [sys.executable, "-B", "command.py"]},
         "notebook": {"adapter": in_a_notebook["Mine"]},
     }

@@ -1,6 +1,7 @@
 """The user's adapter and reducer as JavaScript or TypeScript, in real runtimes."""
 
 import shutil
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -141,6 +142,9 @@ def test_a_hang_or_a_death_names_its_line_and_leaves_no_process(
     with pytest.raises(TraceError, match=complaint):
         run.feed([{}, line, {}], [7, 8, 9])
     with suppress(psutil.NoSuchProcess):
+        for _ in range(500):  # a kill takes a moment to land on a grandchild
+            if process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
         assert process.status() == psutil.STATUS_ZOMBIE
     monkeypatch.delenv("HETERO_LAB_TIMEOUT")
     assert adapt([{}], source=source).events
@@ -186,3 +190,9 @@ def test_the_projects_bun_comes_first_and_no_runtime_is_an_error(module, monkeyp
     monkeypatch.setenv("PATH", "")
     with pytest.raises(TraceError, match="found no bun or tsx or node"):
         adapter_source(module(""))
+
+
+def test_an_adapter_without_flush_is_refused_at_once(runtime, closed, module):
+    source = closed(adapter_source(module(SCRIPTED.replace("flush", "finish"))))
+    with pytest.raises(TraceError, match=r"has no flush\(\)"):
+        source.start(CLAUDE)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from replaying import NOW, adapt, adapt_trace, json_lines, sample
 
+import hetero_lab as hl
 from hetero_lab.adapters.builtin import BuiltIn, ClaudeCodeAdapter, CodexAppServerAdapter
 from hetero_lab.adapters.choose import adapter_source
 from hetero_lab.adapters.contract import Spawn
@@ -203,7 +204,8 @@ def test_a_command_can_fill_every_pipe_and_its_lines_are_the_files():
 def test_a_command_that_hangs_or_dies_leaves_no_process(monkeypatch, tmp_path, ending, complaint):
     monkeypatch.setenv("HETERO_LAB_TIMEOUT", "1")
     monkeypatch.chdir(tmp_path)
-    code = """open("pid", "w").write(str(os.getpid()))\nprint('{"type": "x", "line": 1}', flush=True)"""
+    code = 'open("pid", "w").write(str(os.getpid()))\n'
+    code += """print('{"type": "x", "line": 1}', flush=True)"""
     with pytest.raises(TraceError, match=complaint):
         adapt([{}, {}], source=command(f"{code}\n{ending}"))
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
@@ -225,3 +227,23 @@ def test_ctrl_c_ends_the_command(monkeypatch, tmp_path):
 def test_reads_of_a_command_are_refused():
     with pytest.raises(TraceError, match="cannot be watched"):
         record_reads(command(""), CLAUDE, [], [])
+
+
+def test_a_module_in_a_package_is_imported_by_name_and_reloaded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_app").mkdir()
+    (tmp_path / "my_app/__init__.py").touch()
+    (tmp_path / "my_app/words.py").write_text("WORD = 'first'")
+    (tmp_path / "my_app/mine.py").write_text("from .words import WORD" + SAYS.format(word="WORD"))
+    traces = hl.load(sample("read-image"), adapter="my_app.mine:Mine")
+    assert set(traces.adapted["type"]) == {"first"}
+    (tmp_path / "my_app/words.py").write_text("WORD = 'again'")
+    assert set(traces.reload().adapted["type"]) == {"again"}
+    with pytest.raises(TraceError, match="No module named"):
+        len(hl.load(sample("read-image"), adapter="my_app.yours:Mine").adapted)
+
+
+def test_the_verdict_on_a_crash_names_the_error():
+    verdict = repr(hl.load(sample("read-image"), adapter=Scripted))
+    assert "KeyError: 'n'" in verdict
+    assert "Traceback" not in verdict

@@ -44,9 +44,17 @@ def python_file(path: str) -> tuple[str, str | None] | None:
     return (match[1], match[2]) if match else None
 
 
+def python_module(path: str) -> tuple[str, str] | None:
+    """The module and the name in `package.module:Name`."""
+    match = re.fullmatch(r"(\w+(?:\.\w+)*):(\w+)", path)
+    return (match[1], match[2]) if match and not python_file(path) else None
+
+
 def _file_source(path: str) -> AdapterSource:
     if python := python_file(path):
         return PythonSource.of_file(existing_file(python[0]), python[1])
+    if imported := python_module(path):
+        return PythonSource.of_module(*imported)
     module = existing_file(path)
     if module.suffix not in SUFFIXES:
         raise TraceError(

@@ -8,7 +8,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from hetero_lab.adapters.choose import python_file
+from hetero_lab.adapters.choose import python_file, python_module
 from hetero_lab.adapters.javascript import iso_time
 from hetero_lab.pipeline.loading import Request
 from hetero_lab.repro.destination import relative
@@ -25,15 +25,17 @@ def pytest_source(
     arguments: dict[str, str] = {}
     notes: list[str] = []
     imports = setup = ""
-    if isinstance(request.adapter, str | os.PathLike):
+    chdir = f"    monkeypatch.chdir({_path(Path.cwd(), folder)})  # where the adapter is found\n"
+    if isinstance(request.adapter, str) and python_module(request.adapter):
+        arguments["adapter"], setup = repr(request.adapter), chdir
+    elif isinstance(request.adapter, str | os.PathLike):
         file, name = python_file(os.fspath(request.adapter)) or (request.adapter, None)
         arguments["adapter"] = _path(file, folder, name)
     elif request.adapter:
         arguments["adapter"], imports, notes = _factory(request.adapter, folder)
     if command := request.adapter_cmd:
         words = command if isinstance(command, str) else list(map(os.fspath, command))
-        arguments["adapter_cmd"] = repr(words)
-        setup = f"    monkeypatch.chdir({_path(Path.cwd(), folder)})  # for the command's paths\n"
+        arguments["adapter_cmd"], setup = repr(words), chdir
     if request.reducer:
         arguments["reducer"] = _path(request.reducer, folder)
     if trial.setup.now:

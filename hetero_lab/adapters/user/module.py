@@ -52,9 +52,8 @@ class _RemoteAdapter:
                 if outcome == "whole":
                     reads.whole.add((kind, tuple(path)))
                 else:
-                    (reads.found if outcome == "found" else reads.missed)[kind, tuple(path)] += (
-                        count
-                    )
+                    counts = reads.found if outcome == "found" else reads.missed
+                    counts[kind, tuple(path)] += count
 
     def _take(self, reply: Object, line: int | None) -> None:
         if "threw" in reply:

@@ -17,7 +17,9 @@ from hetero_lab.adapters.user.python_code import (
     Imports,
     as_edited,
     factory_in,
+    imported_factory,
     is_adapter,
+    users_frames,
     users_stack,
 )
 from hetero_lab.adapters.user.returned import add_returned, place
@@ -38,6 +40,11 @@ class PythonSource(HostedSource):
     def of_file(cls, path: Path, name: str | None) -> "PythonSource":
         label = f"{path.name}:{name}" if name else path.name
         return cls(label, partial(factory_in, path, name), path.parent)
+
+    @classmethod
+    def of_module(cls, module: str, name: str) -> "PythonSource":
+        """As `python -m` does, it looks in the working directory first."""
+        return cls(f"{module}:{name}", partial(imported_factory, module, name), Path.cwd())
 
     @classmethod
     def of_factory(cls, factory: Factory) -> "PythonSource":
@@ -78,7 +85,7 @@ class PythonSource(HostedSource):
                 yield
         except Stalled as stall:
             report = hang_report(self.label, place(self._line))
-            raise TraceError(f"{report}\n{users_stack(stall)}") from None
+            raise TraceError(f"{report}\n{users_frames(stall)}") from None
 
     def note_progress(self, line: int | None) -> None:
         self._calls += 1

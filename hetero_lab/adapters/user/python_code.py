@@ -1,12 +1,12 @@
 """Loading the user's Python as it is on disk now, whatever Python has cached."""
 
+import importlib
 import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import reduce
-from importlib import invalidate_caches
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -20,12 +20,22 @@ Factory = Callable[..., Any]
 _TEXT_WHEN_FIRST_SEEN: WeakKeyDictionary[Factory, bytes] = WeakKeyDictionary()
 
 
+def users_frames(error: BaseException) -> str:
+    """The traceback without our own frames, or those of the import machinery."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if Path(frame.filename).parent != Path(__file__).parent
+        and not frame.filename.startswith(("<frozen importlib", importlib.__file__))
+    ]
+    return "".join(traceback.format_list(frames)).rstrip()
+
+
 def users_stack(error: BaseException) -> str:
-    """The traceback, from the first frame that is not ours."""
-    frames = error.__traceback__
-    while frames and Path(frames.tb_frame.f_code.co_filename).parent == Path(__file__).parent:
-        frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    """The error comes first, as in JavaScript: a verdict has room for one line."""
+    summary = "".join(traceback.format_exception_only(error))
+    cause = f"\nCaused by {error.__cause__!r}" if error.__cause__ else ""
+    return f"{summary}{users_frames(error)}".rstrip() + cause
 
 
 class Imports:
@@ -34,7 +44,7 @@ class Imports:
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
         self._neighbours: dict[str, ModuleType] = {}
-        invalidate_caches()
+        importlib.invalidate_caches()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -94,6 +104,17 @@ def factory_in(path: Path, name: str | None) -> Factory:
     raise TraceError(
         f"{path} has neither create_adapter(agent_type) nor a class with adapt and flush"
     )
+
+
+def imported_factory(module_name: str, name: str) -> Factory:
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise TraceError(f"{module_name} cannot be imported:\n{users_stack(error)}") from None
+    factory: Factory | None = getattr(module, name, None)
+    if not callable(factory):
+        raise TraceError(f"{module_name} has no class or function named {name}")
+    return as_edited(factory)
 
 
 def is_adapter(value: object) -> bool:

@@ -66,7 +66,8 @@ const operations = {
     const time = (replayTime = Date.parse(now));
     const adapter = synchronous(makeAdapter(agentType, options));
     if (!adapter) return false;
-    if (typeof adapter.adapt !== "function") throw new UsageError("its adapter has no adapt()");
+    const lacking = ["adapt", "flush"].find((name) => typeof adapter[name] !== "function");
+    if (lacking) throw new UsageError(`its adapter has no ${lacking}()`);
     instances.set(id, { adapter, time, isRpc: agentType === "codex-app-server" });
     return true;
   },
@@ -112,7 +113,7 @@ const operations = {
 function describe(error) {
   if (error instanceof UsageError) return error.message;
   const stack = String(error?.stack ?? "");
-  const frames = stack.split("\n");
+  const frames = stack.split("\n").filter((frame) => !/^\s+at .*\bnode:internal\//.test(frame));
   const ours = frames.findIndex((frame) => /^\s+at .*[\\/]runner\.mjs:/.test(frame));
   const theirs = frames.slice(0, ours < 0 ? undefined : ours).join("\n");
   const summary = error?.errors?.join?.("\n") || String(error?.message ?? JSON.stringify(error));
