@@ -83,6 +83,8 @@ def test_one_case_is_too_thin_and_every_rule_audits_as_ranked(samples):
     assert gates["thin"].all()
     assert gates["evidence"][0].startswith("too thin: true in 1 session,")
     assert not gates["rule"].str.contains("@|uuid|_id|resetsAt|timestamp").any()
+    exact = gates.filter(misfires=0, tests=1)["rule"].str.extract('"(.+?)"')
+    assert exact.is_unique().all(), "one path is listed twice for the same cases"
     for rule, misfires in gates["rule", "misfires"].rows():
         assert len(samples.audit(rule, QUOTA, at="ending", where=FAILED).misfires) == misfires
     with pytest.raises(hl.TraceError, match="nothing to separate"):
@@ -118,3 +120,37 @@ def test_reads_show_that_max_retries_is_asked_for_by_another_name(samples):
     assert ("never occurs", "max_attempts", "max_retries") in reads
     assert ("never read", "max_retries", "max_attempts") in reads
     assert "attempt" not in [path for _, path, _ in reads]
+    assert [near for _, _, near in reads].count("error_status") == 1
+    assert samples.reads().filter(path="result")["near"].is_null().all()
+
+
+@pytest.mark.parametrize(
+    ("rule", "advice"),
+    [
+        ('rate_limit_info.status = "rejected"', "A value is 'rejected'"),
+        ("message.content[].type = 'text'", "ARRAY_CONTAINS"),
+        (lambda event: True, "not a function"),
+    ],
+)
+def test_a_natural_mistake_in_a_rule_gets_advice(samples, rule, advice):
+    with pytest.raises(hl.TraceError, match=advice):
+        samples.audit(rule, QUOTA)
+
+
+def test_an_audit_of_nothing_does_not_read_as_a_pass(samples):
+    audit = samples.audit("is_error", QUOTA, where="@agent = 'claude'")
+    assert repr(audit).startswith("Nothing was tested")
+
+
+def test_a_key_with_a_dot_is_written_in_sql_as_anywhere_else(tmp_path):
+    write_lines(tmp_path / "log.jsonl", [{"a": {"b.c": n}, "odd": n == 1} for n in (1, 2)])
+    audit = hl.load(tmp_path / "log.jsonl").audit('a["b.c"] = 1', "odd")
+    assert audit.table["count"].to_list() == [1, 0, 0, 1]
+
+
+def test_lines_behind_takes_a_value_or_its_label(samples):
+    by_label = samples.lines_behind("subtype", "is_error", {"is_error": "true"})
+    assert len(by_label)
+    assert samples.lines_behind("subtype", "is_error", {"is_error": True}).equals(by_label)
+    with pytest.raises(hl.TraceError, match="one of events, present"):
+        samples.lines_behind("subtype", "is_error", {"is_error": "true"}, "missing")

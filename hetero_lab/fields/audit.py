@@ -26,6 +26,8 @@ class Audit:
     def describe(self, most: int | None = None) -> str:
         hits, false_alarms, misses, quiet = self.table["count"]
         total = hits + false_alarms + misses + quiet
+        if not total:
+            return f"Nothing was tested: `where` holds for none of the {self.unit}."
         lines = [
             f"The rule misfires on {false_alarms + misses:,} of {total:,} {self.unit}.",
             f"{'':8}{'truth':>10}{'not truth':>11}",
@@ -46,19 +48,14 @@ class Audit:
 
 
 def audit(cases: Cases, rule: Rule, truth: Rule, where: Rule | None) -> Audit:
-    rules = {
-        "rule": expression(rule),
-        "truth": expression(truth),
-        "where": pl.lit(True) if where is None else expression(where),
-    }
-    fired, true, counted = evaluate(cases.frame(paths_in(*rules.values())), rules).values()
+    fired, true, counted = evaluate(cases, rule=rule, truth=truth, where=where)
     table = pl.DataFrame(
         [(f, t, name, (counted & (fired == f) & (true == t)).sum()) for f, t, name in _OUTCOMES],
         {"fired": pl.Boolean, "truth": pl.Boolean, "outcome": pl.String, "count": pl.Int64},
         orient="row",
     )
     wrong = (counted & (fired != true)).arg_true()
-    misfires = cases.places(wrong, paths_in(rules["rule"])).with_columns(
+    misfires = cases.places(wrong, paths_in(expression(rule))).with_columns(
         fired=fired.gather(wrong), truth=true.gather(wrong)
     )
     return Audit(table, misfires, "events" if cases.at == "event" else "sessions")

@@ -9,6 +9,7 @@ from hetero_lab.errors import TraceError
 from hetero_lab.fields import cells
 from hetero_lab.fields.columns import Column, Columns, Name, name_of, title_of
 from hetero_lab.fields.paths import Path, Wildcard
+from hetero_lab.values import dumps
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +46,8 @@ def lines_behind(
     columns: Columns, field: str, by: By, values: Mapping[str, str | None], count: str
 ) -> pl.DataFrame:
     """`session` and `line` of the records in one cell of the table."""
+    if count not in COUNTS:
+        raise TraceError(f"`count` is one of {', '.join(COUNTS)}, not {count!r}.")
     subject, groups = _resolve(columns, field, by)
     chosen = subject.states.is_in(_STATES_COUNTED.get(count, _STATES_COUNTED["events"]))
     for title, column in groups.items():
@@ -54,7 +57,8 @@ def lines_behind(
         if value is None:
             chosen &= labels.is_null()
         else:
-            chosen &= labels.list.contains(value) if column.plural else labels == value
+            text = value if isinstance(value, str) else dumps(value)
+            chosen &= labels.list.contains(text) if column.plural else labels == text
     return columns.layout.places(chosen.arg_true())
 
 

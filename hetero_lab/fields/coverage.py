@@ -1,7 +1,7 @@
 """What an adapter reads, held against what the wire has."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import Any
 
@@ -54,12 +54,12 @@ def coverage(corpus: Corpus, census: Census) -> pl.DataFrame:
         if place[0] in seen_kinds and _is_first_unread(place, found, whole)
     }
     in_vain = {place: lines for place, lines in missed.items() if place not in on_wire}
+    # A path that another subtype carries is spelled correctly, whatever it resembles.
+    real = {(kind.partition("/")[0], path) for kind, path in on_wire}
+    near = _pairs(((k, p) for k, p in in_vain if (k.partition("/")[0], p) not in real), unread)
     rows = [
-        (status, kind, show(path), _nearest((kind, path), others), events)
-        for status, places, others in (
-            ("never occurs", in_vain, unread),
-            ("never read", unread, in_vain),
-        )
+        (status, kind, show(path), near.get((kind, path)), events)
+        for status, places in (("never occurs", in_vain), ("never read", unread))
         for (kind, path), events in places.items()
     ]
     return frame_of_rows(_SCHEMA, sorted(rows, key=lambda row: (row[3] is None, *row[:3])))
@@ -106,12 +106,22 @@ def _is_first_unread(place: Place, found: set[Place], whole: set[Place]) -> bool
     return parent in ((), (_ENVELOPE,)) or (kind, parent) in found
 
 
-def _nearest(place: Place, others: dict[Place, int]) -> str | None:
-    kind, path = place
-    siblings = [other for k, other in others if k == kind and other[:-1] == path[:-1]]
-    scored = [(_likeness(last_key(path), last_key(other)), show(other)) for other in siblings]
-    score, name = max(scored, default=(0, None))
-    return name if score >= _NEAR_ENOUGH else None
+def _pairs(in_vain: Iterable[Place], unread: Iterable[Place]) -> dict[Place, str]:
+    """Each path with the sibling that it may have been meant for: the likest first, each once."""
+    siblings = defaultdict(list)
+    for kind, path in unread:
+        siblings[kind, path[:-1]].append(path)
+    candidates = [
+        (_likeness(last_key(asked), last_key(sent)), kind, asked, sent)
+        for kind, asked in in_vain
+        for sent in siblings[kind, asked[:-1]]
+    ]
+    candidates.sort(key=lambda c: (-c[0], show(c[2]), show(c[3])))
+    near: dict[Place, str] = {}
+    for score, kind, asked, sent in candidates:
+        if score >= _NEAR_ENOUGH and (kind, asked) not in near and (kind, sent) not in near:
+            near[kind, asked], near[kind, sent] = show(sent), show(asked)
+    return near
 
 
 def _likeness(a: str, b: str) -> float:

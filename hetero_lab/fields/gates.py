@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from contextvars import Context
 from itertools import combinations
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ _SCHEMA = {"rule": pl.String} | dict.fromkeys(
 class Test(NamedTuple):
     cost: int  # lower is simpler and more structured
     sql: str
+    path: str
 
 
 class _Search:
@@ -37,11 +39,13 @@ class _Search:
     def __init__(self, truth: pl.Series) -> None:
         self.truth = _bits(truth)
         self.positives, self.everything = self.truth.bit_count(), _bits(truth | ~truth)
-        self.tests: dict[int, list[Test]] = {}  # those that fire on the same cases
+        # Of the tests that fire on the same cases, the simplest for each path.
+        self.tests: dict[int, dict[str, Test]] = {}
 
     def add(self, test: Test, fires: pl.Series) -> None:
         if (bits := _bits(fires)) not in (0, self.everything):
-            self.tests.setdefault(bits, []).append(test)
+            alike = self.tests.setdefault(bits, {})
+            alike[test.path] = min(test, alike.get(test.path, test))
 
     def misfires(self, bits: int) -> int:
         return (bits ^ self.truth).bit_count()
@@ -52,7 +56,7 @@ class _Search:
             (errors[bits], 1, test.cost, test.sql, bits)
             for bits, tests in self.tests.items()
             if bits & self.truth
-            for test in tests
+            for test in tests.values()
         ]
         rules += heapq.nsmallest(top, self._pairs(errors))
         rows = []
@@ -63,7 +67,7 @@ class _Search:
 
     def _pairs(self, errors: dict[int, int]) -> Iterator[tuple[int, int, int, str, int]]:
         """AND can only take hits away, and OR can only add false alarms: that bounds the search."""
-        simplest = {bits: min(tests) for bits, tests in self.tests.items()}
+        simplest = {bits: min(tests.values()) for bits, tests in self.tests.items()}
         hits = {bits: (bits & self.truth).bit_count() for bits in simplest}
         useful = [bits for bits in simplest if hits[bits]]
         broad = heapq.nsmallest(_PAIRED_TESTS, useful, key=lambda b: (-hits[b], errors[b]))
@@ -87,11 +91,7 @@ class _Search:
 
 def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -> pl.DataFrame:
     cases = Cases(columns, at)
-    rules = {
-        "truth": expression(truth),
-        "where": pl.lit(True) if where is None else expression(where),
-    }
-    true, counted = evaluate(cases.frame(paths_in(*rules.values())), rules).values()
+    true, counted = evaluate(cases, truth=truth, where=where)
     true, sessions = true.filter(counted), cases.session_index().filter(counted)
     support = [sessions.filter(side).n_unique() for side in (true, ~true)]
     if not all(support):
@@ -99,7 +99,7 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
             f"The truth holds for {'all' if support[0] else 'none'} of the {len(true):,} cases, "
             "so there is nothing to separate."
         )
-    own = {parse(text) for text in paths_in(rules["truth"]) if not text.startswith("@")}
+    own = {parse(text) for text in paths_in(expression(truth)) if not text.startswith("@")}
     candidates = [
         (path, tally)
         for path, tally in columns.census.paths.items()
@@ -109,10 +109,10 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
     with progress("Testing fields", len(candidates), " fields"):
         for start in range(0, len(candidates), _PATHS_AT_ONCE):
             batch = candidates[start : start + _PATHS_AT_ONCE]
-            frame = cases.frame([show(path) for path, _ in batch]).filter(counted)
-            tests = [
-                t for path, tally in batch for t in _tests(path, tally, frame.schema[show(path)])
-            ]
+            # In a context of its own, or the bytes read would be counted as fields.
+            frame = Context().run(cases.frame, [show(path) for path, _ in batch]).filter(counted)
+            dtypes = frame.schema
+            tests = [t for path, tally in batch for t in _tests(path, tally, dtypes[show(path)])]
             outcomes = frame.select(pl.sql_expr(t.sql).alias(str(n)) for n, t in enumerate(tests))
             for test, fires in zip(tests, outcomes, strict=True):
                 search.add(test, fires.fill_null(False))
@@ -125,8 +125,8 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
 def _tests(path: Path, tally: Tally, dtype: pl.DataType) -> Iterator[Test]:
     name, depth = sql_name(show(path)), len(path)
     is_prose = "string" in tally.types and not states_of(path, tally)
-    yield Test(depth + 2 + 4 * is_prose, f"{name} IS NOT NULL")
-    yield Test(depth + 6 + 4 * is_prose, f"{name} IS NULL")
+    yield Test(depth + 2 + 4 * is_prose, f"{name} IS NOT NULL", name)
+    yield Test(depth + 6 + 4 * is_prose, f"{name} IS NULL", name)
     values, cost = states_of(path, tally), depth
     if not values and dtype == pl.Int64 and len(tally.values or ()) <= _FEW_NUMBERS:
         values, cost = [value for value in tally.values or () if value != "null"], depth + 8
@@ -135,10 +135,10 @@ def _tests(path: Path, tally: Tally, dtype: pl.DataType) -> Iterator[Test]:
         value = loads(cell)
         literal = sql_value(cell if inner == pl.String and not isinstance(value, str) else value)
         if is_plural(path):
-            yield Test(cost + 1, f"ARRAY_CONTAINS({name}, {literal})")
+            yield Test(cost + 1, f"ARRAY_CONTAINS({name}, {literal})", name)
         else:
-            yield Test(cost, f"{name} = {literal}")
-            yield Test(cost + 4, f"{name} IS DISTINCT FROM {literal}")
+            yield Test(cost, f"{name} = {literal}", name)
+            yield Test(cost + 4, f"{name} IS DISTINCT FROM {literal}", name)
 
 
 def _evidence(positives: int, negatives: int) -> str:

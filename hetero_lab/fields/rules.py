@@ -1,25 +1,29 @@
 """Rules: polars expressions or SQL text, whose column names are paths."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
 
 from hetero_lab.errors import TraceError
+from hetero_lab.fields.select import Cases
 
 Rule = pl.Expr | str
 
+_STEP = r'\.[\w$]+|\.\*|\[\]|\["(?:[^"\\]|\\.)*"\]'
 # A literal or a quoted name, which stay; or a bare path, which SQL would take for a table's column.
 _TOKEN = re.compile(
     r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`"""
-    r"|(?<![\w.])(?P<path>@\w+|\.?[A-Za-z_$][\w$]*(?:\.[\w$]+|\.\*|\[\])+|\.[A-Za-z_]\w*)"
+    rf"|(?<![\w.])(?P<path>@\w+|\.?[A-Za-z_$][\w$]*(?:{_STEP})+|\.[A-Za-z_]\w*)"
 )
+_DOUBLE_QUOTED_OPERAND = re.compile(r'(?:=|<>)\s*"([^"]*)"')
 
 
 def expression(rule: Rule) -> pl.Expr:
     if isinstance(rule, pl.Expr):
         return rule
+    if not isinstance(rule, str):
+        raise TraceError(f"A rule is a polars expression or SQL text, not a {type(rule).__name__}.")
     sql = _TOKEN.sub(lambda token: sql_name(token["path"]) if token["path"] else token[0], rule)
     try:
         if re.search(r"(?i)\bselect\b", _TOKEN.sub("", sql)):
@@ -36,23 +40,37 @@ def paths_in(*rules: pl.Expr) -> list[str]:
     return list(dict.fromkeys(name for rule in rules for name in rule.meta.root_names()))
 
 
-def evaluate(frame: pl.DataFrame, rules: Mapping[str, pl.Expr]) -> dict[str, pl.Series]:
-    """Null counts as false."""
-    outcomes = {}
-    for role, rule in rules.items():
-        types = ", ".join(f"{name} is {frame.schema[name]}" for name in paths_in(rule))
-        try:
-            outcome = frame.with_columns(rule.alias("#outcome"))["#outcome"]
-        except pl.exceptions.PolarsError as error:
-            message = f"`{role}` cannot be evaluated: {_first_line(error)} ({types})."
-            raise TraceError(message) from None
-        if outcome.dtype not in (pl.Boolean, pl.Null):
-            raise TraceError(
-                f"`{role}` gives {outcome.dtype}, not true or false ({types}). "
-                "Compare it with a value, or test it with IS NOT NULL."
-            )
-        outcomes[role] = outcome.cast(pl.Boolean).fill_null(False).alias(role)
-    return outcomes
+def evaluate(cases: Cases, **given: Rule | None) -> list[pl.Series]:
+    """Each rule's outcome for each case. Null counts as false, and no rule as true."""
+    rules = {role: pl.lit(True) if r is None else expression(r) for role, r in given.items()}
+    try:
+        frame = cases.frame(paths_in(*rules.values()))
+    except TraceError as error:
+        sql = " ".join(rule for rule in given.values() if isinstance(rule, str))
+        for text in _DOUBLE_QUOTED_OPERAND.findall(sql):
+            if text in str(error):
+                advice = f"In SQL, double quotes name a path. A value is {sql_value(text)}."
+                raise TraceError(f"{error} {advice}") from None
+        raise
+    return [_outcome(frame, role, rule) for role, rule in rules.items()]
+
+
+def _outcome(frame: pl.DataFrame, role: str, rule: pl.Expr) -> pl.Series:
+    dtypes = {name: frame[name].dtype for name in paths_in(rule)}
+    types = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
+    try:
+        outcome = frame.with_columns(rule.alias("#outcome"))["#outcome"]
+    except pl.exceptions.PolarsError as error:
+        message = f"`{role}` cannot be evaluated: {_first_line(error)} ({types})."
+        if pl.List in dtypes.values():
+            message += " Test a list with ARRAY_CONTAINS(path, value), or .list.contains(value)."
+        raise TraceError(message) from None
+    if outcome.dtype not in (pl.Boolean, pl.Null):
+        raise TraceError(
+            f"`{role}` gives {outcome.dtype}, not true or false ({types}). "
+            "Compare it with a value, or test it with IS NOT NULL."
+        )
+    return outcome.cast(pl.Boolean).fill_null(False).alias(role)
 
 
 def sql_name(path: str) -> str:

@@ -33,6 +33,7 @@ class Cases:
             raise TraceError(f"`at` is 'event' or 'ending', not {at!r}.")
         self._columns = columns
         self.at = at
+        self._last_records: dict[Name, pl.Series] = {}
 
     def frame(self, texts: Sequence[str]) -> pl.DataFrame:
         """One column for each path, under the name as it was written."""
@@ -70,8 +71,14 @@ class Cases:
 
     def _last_record(self, name: Name) -> pl.Series:
         """For each session, the index of the last record with the path's top-level key."""
-        columns, source = self._columns, _source(name)
+        source = _source(name)
         assert source is not None
+        if source not in self._last_records:
+            self._last_records[source] = self._last_carrier(source)
+        return self._last_records[source]
+
+    def _last_carrier(self, source: Name) -> pl.Series:
+        columns = self._columns
         carriers = (columns.get([], presence=[source])[source].states != "absent").arg_true()
         owners = pl.DataFrame(
             {"session": columns.layout.session_index.gather(carriers), "record": carriers}
