@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from hetero_lab.fields.rules import Rule
     from hetero_lab.fields.select import At
     from hetero_lab.pipeline.diff import Diff
+    from hetero_lab.repro.fixture import Fixture
+    from hetero_lab.widgets.views import FieldExplorer, Joins, Stepper, Workbench
 
 _BROKEN_LISTED = 5
 
@@ -76,6 +78,11 @@ class Traces:
 
     def __repr__(self) -> str:
         return report(self._corpus.summaries(), _BROKEN_LISTED)
+
+    def _repr_html_(self) -> str:
+        from hetero_lab.widgets.summary import summary_html
+
+        return summary_html(self._corpus.summaries(), _BROKEN_LISTED)
 
     def reload(self) -> Traces:
         """Read the traces and your code again."""
@@ -193,6 +200,35 @@ class Traces:
 
         return coverage(self._corpus, self._columns.census)
 
+    # Widgets
+
+    def explore(self, **selection: Any) -> Workbench:
+        """The workbench, open on the first error.
+
+        It takes, and keeps as attributes, `tab` and all that the other widgets take.
+        """
+        from hetero_lab.widgets.views import Workbench
+
+        return Workbench(self, **selection)
+
+    def stepper(self, **selection: Any) -> Stepper:
+        """Raw lines, events and chat. Takes `session`, `line`, `follow` and `follow_latest`."""
+        from hetero_lab.widgets.views import Stepper
+
+        return Stepper(self, **selection)
+
+    def joins(self, **selection: Any) -> Joins:
+        """Tool calls, hop by hop. Takes `session`, `call_id` and `broken_only`."""
+        from hetero_lab.widgets.views import Joins
+
+        return Joins(self, **selection)
+
+    def field_explorer(self, field: str = "", by: By = None, **selection: Any) -> FieldExplorer:
+        """`cooccur` as a heat table; and `audit`, given `rule`, `truth`, `at` and `where`."""
+        from hetero_lab.widgets.views import FieldExplorer
+
+        return FieldExplorer(self, field=field, by=by or [], **selection)
+
     # From a finding to a fix
 
     def diff(self, other: Traces) -> Diff:
@@ -201,3 +237,25 @@ class Traces:
 
         mine, theirs = self._corpus, other._corpus
         return diff(mine.sessions, mine.setup, theirs.sessions, theirs.setup)
+
+    def fixture(
+        self,
+        finding: str | None = None,
+        out: PathLike | None = None,
+        *,
+        line: int | None = None,
+        lines: tuple[int, int] | None = None,
+        overwrite: bool = False,
+    ) -> Fixture:
+        """Write a minimal scrubbed trace that still shows a finding, and a failing test.
+
+        finding: its code. By default, the first error.
+        out: the folder. By default, `fixtures/<code>`.
+        line: the finding's line, where there are several of that code.
+        lines: the first and last line of a range to export, instead of shrinking.
+        """
+        from hetero_lab.repro.fixture import write_fixture
+
+        return write_fixture(
+            self._request, self._corpus, finding, out, line=line, lines=lines, overwrite=overwrite
+        )

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -53,8 +53,15 @@ def open_lab(
             f"--ServerApp.root_dir={folder.resolve()}",
             f"--ServerApp.port={port}",
             *([] if browser and _has_screen() else ["--no-browser"]),
-        ]
+        ],
+        tornado_settings={"page_config_hook": _without_news},
     )
+
+
+def _without_news(_: object, page: dict[str, Any]) -> dict[str, Any]:
+    """Its prompt would cover a corner of the workbench, and ask to go online."""
+    news = "@jupyterlab/apputils-extension:announcements"
+    return page | {"disabledExtensions": [*page.get("disabledExtensions", ()), news]}
 
 
 def _choose_trace(path: str | None) -> tuple[str, str]:

@@ -1,0 +1,1 @@
+"""What the views show, as plain JSON data. Nothing here imports a widget library."""

@@ -1,0 +1,59 @@
+// Elements are only ever built here, from nodes and strings: trace text cannot become markup.
+
+/** `el("div.a.b", {title, onclick, "aria-label"}, ...children)`. Null and false are left out. */
+export function el(selector, properties, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag || "div");
+  element.className = classes.map((name) => `hl-${name}`).join(" ");
+  for (const [name, value] of Object.entries(properties ?? {})) {
+    if (value === undefined || value === null) continue;
+    if (name === "style") {
+      for (const [key, setting] of Object.entries(value)) element.style.setProperty(key, setting);
+    } else if (name.includes("-")) element.setAttribute(name, value);
+    else element[name] = value;
+  }
+  return fill(element, children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+/** A click does not also count as one on the row around it. */
+export function button(selector, label, title, act, properties) {
+  const onclick = (event) => {
+    event.stopPropagation();
+    act(event);
+  };
+  return el(`button${selector}`, { type: "button", title, onclick, ...properties }, label);
+}
+
+export function press(element, isPressed) {
+  element.setAttribute("aria-pressed", Boolean(isPressed));
+}
+
+export function copyButton(label, title, text) {
+  const element = button(".quiet.copy", label, title, async () => {
+    const copied = await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    );
+    if (!copied) window.prompt("Copy this:", text);
+    fill(element, "copied");
+    setTimeout(() => fill(element, label), 1200);
+  });
+  return element;
+}
+
+export const figure = (number) => number?.toLocaleString("en-US") ?? "";
+
+export const counted = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** Long ids keep their prefix and their end, which is enough to tell them apart. */
+export const withShortIds = (text) => text.replace(/\b([a-z]+_)\w{16,}(\w{6})\b/g, "$1…$2");
+
+const SIGNS = { error: "✗", warning: "▲", info: "●" };
+
+export const severitySign = (severity) =>
+  el("span.sign", { title: severity, "data-severity": severity }, SIGNS[severity]);

@@ -1,0 +1,56 @@
+// The field explorer: a heat table, or the audit of a rule.
+
+import { audit } from "./audit.js";
+import { button, copyButton, el, fill, press } from "./dom.js";
+import { heat } from "./heat.js";
+import { save } from "./sync.js";
+
+export function fields(context) {
+  const { model, commands } = context;
+  const mode = (label, hint, build) => {
+    const call = el(".bar.call");
+    const showCall = (python) =>
+      fill(
+        call,
+        python && [el("code", null, python), copyButton("copy", "Copy this call", python)],
+      );
+    const { form, body } = build(context, showCall);
+    const self = { form, parts: [form, body, call] };
+    self.button = button(".quiet", label, hint, () => show(self));
+    return self;
+  };
+  const modes = [
+    mode("Tabulate", "Where a field is present, null or absent", heat),
+    mode("Audit", "Test a rule against the truth", audit),
+  ];
+  const [tabulating, auditing] = modes;
+
+  function show(chosen) {
+    for (const each of modes) {
+      press(each.button, each === chosen);
+      for (const part of each.parts) part.hidden = each !== chosen;
+    }
+  }
+
+  commands.tabulate = (path) => {
+    save(model, { field: path, by: [] });
+    show(tabulating);
+    commands.tab?.("fields");
+  };
+  model.on("change:field", () => show(tabulating));
+  model.on("change:rule", () => show(auditing));
+  show(model.get("rule") ? auditing : tabulating);
+
+  const bar = el(
+    ".bar",
+    null,
+    modes.map((each) => each.button),
+    modes.map((each) => each.form),
+  );
+  return el(
+    ".fields",
+    null,
+    bar,
+    modes.map((each) => each.parts.slice(1)),
+  );
+}

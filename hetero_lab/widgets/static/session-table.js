@@ -1,0 +1,19 @@
+// A table about the open session, which keeps up with the cursor.
+
+import { Pages } from "./pages.js";
+import { Table } from "./table.js";
+
+/** `given()` adds to the question, and `current()` is the row to keep in view. */
+export function sessionTable(cursor, question, { given, current, ...options }) {
+  const pages = new Pages(cursor.report);
+  const table = new Table(question, pages, options);
+  const refresh = ({ grown = false } = {}) => {
+    if (!cursor.session) return;
+    const asked = { session: cursor.session, ...given?.() };
+    pages.reset((start) => cursor.ask(question, { start, ...asked }), { grown });
+    table.reveal(grown ? null : 0);
+  };
+  cursor.on("session", refresh);
+  cursor.on("moment", () => table.reveal(current?.()));
+  return { element: table.element, refresh };
+}

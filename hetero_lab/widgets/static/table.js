@@ -1,0 +1,102 @@
+// A table of any length, of which only the visible rows exist.
+
+import { el, fill } from "./dom.js";
+
+const ROW_HEIGHT = 22;
+const TALLEST = 8_000_000; // browsers cap an element's height; past this, scrolling is scaled
+const SPARE_ROWS = 2;
+
+export class Table {
+  #pages;
+  #options;
+  #head = el(".row.head", { role: "row" });
+  #rows = el(".rows", { role: "rowgroup" });
+  #spacer = el(".spacer", null, this.#rows);
+  #scroller = el(".scroller", { tabIndex: -1 }, this.#spacer);
+  #height = 0;
+  #wanted = null;
+
+  /** `cells(row, index)` fills a row; `pick`, `isCurrent` and `rowProperties` are optional. */
+  constructor(name, pages, options) {
+    this.#pages = pages;
+    this.#options = { rowHeight: ROW_HEIGHT, empty: () => "", ...options };
+    const style = { "--hl-row": `${this.#options.rowHeight}px` };
+    this.element = el(`.table.${name}`, { role: "table", style }, this.#head, this.#scroller);
+    if (options.columns) this.setColumns(options.columns);
+    pages.onchange = () => {
+      this.draw();
+      options.onpage?.(pages.latest);
+    };
+    this.#scroller.addEventListener("scroll", () => this.draw(), { passive: true });
+    new ResizeObserver(() => {
+      this.#height = this.#scroller.clientHeight;
+      this.draw();
+    }).observe(this.#scroller);
+  }
+
+  get visibleRows() {
+    return Math.ceil(this.#height / this.#options.rowHeight);
+  }
+
+  /** Each is `[title, CSS width, {right, hint}]`. */
+  setColumns(columns) {
+    this.element.style.setProperty("--hl-columns", columns.map(([, width]) => width).join(" "));
+    const cell = ([title, , { right, hint } = {}]) =>
+      el(right ? "span.figure" : "span", { role: "columnheader", title: hint }, title);
+    fill(this.#head, columns.map(cell));
+  }
+
+  reveal(index) {
+    this.#wanted = index ?? null;
+    this.draw();
+  }
+
+  /** A hidden table asks for nothing. */
+  draw() {
+    if (!this.#height) return;
+    const { rowHeight, empty } = this.#options;
+    if (!this.#pages.latest) this.#pages.row(this.#wanted ?? 0);
+    const { count, latest } = this.#pages;
+    const full = count * rowHeight;
+    this.#spacer.style.height = `${Math.min(full, TALLEST)}px`;
+    const scale = full > TALLEST ? (full - this.#height) / (TALLEST - this.#height) : 1;
+    if (latest && this.#wanted !== null) this.#scrollTo(this.#wanted * rowHeight, scale);
+    const top = this.#scroller.scrollTop;
+    const first = Math.max(Math.floor((top * scale) / rowHeight) - SPARE_ROWS, 0);
+    const end = Math.min(first + this.visibleRows + 2 * SPARE_ROWS + 1, count);
+    this.#rows.style.top = `${top - top * scale + first * rowHeight}px`;
+    const rows = Array.from({ length: Math.max(end - first, 0) }, (_, at) => this.#row(first + at));
+    const hadFocus = this.#rows.contains(document.activeElement);
+    fill(this.#rows, rows, !count && el(".empty", null, latest ? empty() : ""));
+    if (hadFocus) this.#scroller.focus({ preventScroll: true });
+    if (!count) this.#pages.row(0);
+  }
+
+  /** A near row is nudged into view, with one to spare; a far one is centred. */
+  #scrollTo(position, scale) {
+    const { rowHeight } = this.#options;
+    const top = this.#scroller.scrollTop * scale;
+    const spare = this.#height > 5 * rowHeight ? rowHeight : 0;
+    const lowest = position + rowHeight + spare - this.#height;
+    const nudged = Math.min(Math.max(top, lowest), position - spare);
+    const isNear = Math.abs(nudged - top) <= 2 * rowHeight;
+    const centred = position - Math.floor(this.#height / rowHeight / 2) * rowHeight;
+    this.#scroller.scrollTop = (isNear ? nudged : centred) / scale;
+    this.#wanted = null;
+  }
+
+  #row(index) {
+    const { cells, pick, isCurrent, rowProperties } = this.#options;
+    const row = this.#pages.row(index);
+    if (!row) return el(".row");
+    const properties = {
+      role: "row",
+      "aria-current": Boolean(isCurrent?.(row, index)),
+      onclick: pick && (() => pick(row, index)),
+      ...rowProperties?.(row),
+    };
+    return el(pick ? ".row.pickable" : ".row", properties, cells(row, index));
+  }
+}
+
+export const text = (value, selector = "") => el(`span${selector}`, { title: value }, value);

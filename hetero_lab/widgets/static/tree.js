@@ -1,0 +1,84 @@
+// A JSON value as a tree. What Python left out of it is one click away.
+
+import { button, copyButton, counted, el, figure, fill } from "./dom.js";
+
+const IMAGE_SHOWN_UP_TO = 2_000_000; // characters of base64
+
+/** `source` tells Python which value this is. With `tabulate`, keys can be clicked. */
+export function tree(root, source, cursor, tabulate) {
+  const fetch = (question, pointer, start) => cursor.ask(question, { source, pointer, start });
+  const lazily = (label, act) =>
+    button(".link", label, null, (event) => act(event.target).catch(cursor.report));
+
+  function children(node, pointer, path, start = 0) {
+    const loaded = node.children ?? [];
+    const rows = loaded.map((child, at) =>
+      entry(child, [...pointer, start + at], path + child.step),
+    );
+    const end = start + loaded.length;
+    if (end < node.size) {
+      const more = async (link) =>
+        link.replaceWith(...children(await fetch("more", pointer, end), pointer, path, end));
+      rows.push(lazily(`Show ${figure(node.size - end)} more`, more));
+    }
+    return rows;
+  }
+
+  function entry(node, pointer, dottedPath) {
+    const path = dottedPath.replace(/^\./, "");
+    const key = tabulate
+      ? button(".key", node.key, `Tabulate ${path}`, () => tabulate(path), { tabIndex: -1 })
+      : el("span.key", { title: path }, node.key);
+    const copy = copyButton("copy path", path, path);
+    if (node.text !== undefined || !node.size)
+      return el(".entry", null, key, leaf(node, pointer), copy);
+    const size = node.type === "array" ? `[${figure(node.size)}]` : `{${figure(node.size)}}`;
+    const title = el("summary.entry", null, key, el("span.dim", null, size), copy);
+    const inner = el(".branch", null, children(node, pointer, dottedPath));
+    const branch = el("details", { open: Boolean(node.children) }, title, inner);
+    if (!node.children)
+      branch.addEventListener("toggle", () => inner.firstChild.click(), { once: true });
+    return branch;
+  }
+
+  function leaf(node, pointer) {
+    if (node.type === "array" || node.type === "object") {
+      return el("span.literal", null, node.type === "array" ? "[]" : "{}");
+    }
+    if (node.type === "literal") return el("span.literal", null, node.text);
+    if (node.image) return picture(node, pointer);
+    const isBare = !pointer.length; // a file's text, or the untouched line
+    return el(
+      isBare ? "span.bare" : "span.string",
+      null,
+      node.text,
+      rest(node, node.shown, pointer),
+    );
+  }
+
+  function rest(node, shown, pointer) {
+    if (shown >= node.size) return "";
+    return lazily(`… ${counted(node.size - shown, "more character")}`, async (link) => {
+      const stretch = await fetch("more", pointer, shown);
+      link.replaceWith(stretch.text, rest(node, stretch.shown, pointer));
+    });
+  }
+
+  function picture(node, pointer) {
+    const size = `${counted(node.size, "character")} of base64`;
+    const frame = el("span");
+    const show = async () => {
+      const { format, base64 } = await fetch("image", pointer);
+      const src = `data:image/${format};base64,${base64}`;
+      fill(frame, el("img.picture", { src, alt: `An image, ${size}`, title: size }));
+    };
+    const asText = () => fill(frame, leaf({ ...node, image: false }, pointer));
+    if (node.size <= IMAGE_SHOWN_UP_TO) show().catch(asText);
+    return fill(
+      frame,
+      lazily(`Show image (${size})`, () => show().catch(asText)),
+    );
+  }
+
+  return el(".tree", null, root.children?.length ? children(root, [], "") : leaf(root, []));
+}

@@ -1,0 +1,122 @@
+"""The workbench, and its parts as widgets of their own. Each has a text form that repeats."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import traitlets
+
+from hetero_lab.errors import TraceError
+from hetero_lab.pipeline.report import report
+from hetero_lab.terminal import safe
+from hetero_lab.values import Object
+from hetero_lab.widgets.base import TraceWidget
+from hetero_lab.widgets.model.joins import HOPS
+from hetero_lab.widgets.model.labels import cut
+
+TABS = ("steps", "calls", "fields", "findings", "spawn")
+
+_ROWS_AROUND = 3
+_ROWS_LISTED = 12
+_MARKS = {"ok": "✓", "missing": "✗", "wrong": "✗", "unknown": "·"}
+
+
+def _parts(*names: str) -> Any:
+    return traitlets.List(traitlets.Unicode(), list(names)).tag(sync=True)
+
+
+class Stepper(TraceWidget):
+    """Raw lines, their events and the chat, on one cursor."""
+
+    _parts = _parts("header", "timeline", "panes", "inspector")
+
+    def __repr__(self) -> str:
+        (moment,) = self.ask("moments", line=self.line or 0)["moments"]
+        start = max(moment["row"] - _ROWS_AROUND, 0)
+        rows = self.ask("lines", start=start)["rows"][: 2 * _ROWS_AROUND + 1]
+        table = [("", "line", "raw", "adapted")] + [
+            ("▶" * (index == moment["row"]), *_line_cells(row))
+            for index, row in enumerate(rows, start)
+        ]
+        return _text(self, [*_aligned(table), *moment["notes"]] if rows else [])
+
+
+class Joins(TraceWidget):
+    """Each tool call, hop by hop from the wire to its row."""
+
+    _parts = _parts("header", "calls", "inspector")
+
+    broken_only = traitlets.Bool(False).tag(sync=True)
+
+    def __repr__(self) -> str:
+        calls = self.ask("calls", broken=self.broken_only)
+        table = [("tool", *HOPS)] + [
+            (row["name"], *(f"{_MARKS[h['state']]} {h['line'] or ''}" for h in row["hops"]))
+            for row in calls["rows"]
+        ]
+        return _text(self, _listed(table, calls["count"]))
+
+
+class FieldExplorer(TraceWidget):
+    """A field against the state that it occurs in, and a rule against the truth."""
+
+    _parts = _parts("fields", "inspector")
+
+    field = traitlets.Unicode().tag(sync=True)
+    by = traitlets.List(traitlets.Unicode()).tag(sync=True)  # one path is taken as a list of one
+    rule = traitlets.Unicode().tag(sync=True)
+    truth = traitlets.Unicode().tag(sync=True)
+    where = traitlets.Unicode().tag(sync=True)
+    at = traitlets.Enum(["event", "ending"], "event").tag(sync=True)
+
+    def __repr__(self) -> str:
+        try:
+            return safe("\n".join(self._tables()) or "Field explorer: choose a field.")
+        except TraceError as error:
+            return safe(str(error))
+
+    def _tables(self) -> Iterator[str]:
+        if self.field:
+            heat = self.ask("heat", field=self.field, by=self.by)
+            table = [(*heat["groups"], *heat["counts"])] + [
+                (*("(absent)" if v is None else v for v in row["labels"]), *map(str, row["counts"]))
+                for row in heat["rows"]
+            ]
+            yield from (heat["python"], *_listed(table, heat["count"]))
+        if self.rule and self.truth:
+            audit = self.ask(
+                "audit", rule=self.rule, truth=self.truth, at=self.at, where=self.where
+            )
+            yield from (audit["python"], *audit["summary"])
+
+
+class Workbench(Stepper, Joins, FieldExplorer):
+    """One screen that shows what broke, and where."""
+
+    _parts = _parts("header", "timeline", "panes", "inspector", *TABS)
+
+    tab = traitlets.Enum(TABS, "steps").tag(sync=True)
+
+
+def _text(widget: TraceWidget, lines: Sequence[str]) -> str:
+    verdict = report([widget._about(widget.session or "").snapshot.summary])
+    return "\n".join([verdict, "", *map(safe, lines)]).rstrip()
+
+
+def _line_cells(row: Object) -> tuple[str, str, str]:
+    def counted(name: str, count: int) -> str:
+        return name.strip() + (f" ×{count}" if count > 1 else "")
+
+    lines = "–".join(map(str, dict.fromkeys([row["first"], row["last"]])))
+    events = (counted(f"{e['name']} {e['detail']}", e["count"]) for e in row["events"] or ())
+    return lines, counted(row["kind"] or "", row["count"]), ", ".join(events) or "·"
+
+
+def _listed(table: Sequence[Sequence[str]], count: int) -> list[str]:
+    left_out = count - _ROWS_LISTED
+    return _aligned(table[: _ROWS_LISTED + 1]) + [f"… and {left_out:,} more"] * (left_out > 0)
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[cut(" ".join(cell.split()), 70) for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
