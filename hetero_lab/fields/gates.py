@@ -135,6 +135,8 @@ def _tests(path: Path, tally: Tally, dtype: pl.DataType) -> Iterator[Test]:
         value = loads(cell)
         literal = sql_value(cell if inner == pl.String and not isinstance(value, str) else value)
         if is_plural(path):
+            if inner == pl.Float64:  # a bare 1.5 is a decimal, which no list of floats contains
+                literal = f"CAST({literal} AS DOUBLE)"
             yield Test(cost + 1, f"ARRAY_CONTAINS({name}, {literal})", name)
         else:
             yield Test(cost, f"{name} = {literal}", name)
