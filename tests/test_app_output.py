@@ -186,3 +186,24 @@ def test_a_subagents_row_without_its_thread(tmp_path, role):
     del next(row for row in rows if row.get("threadId") and row["role"] == role)["threadId"]
     traces = hl.load(sample("subagents-parallel"), rows=write(tmp_path, account_export(rows)))
     assert codes(traces) == ["subagent-row-in-main"]
+
+
+def test_a_damaged_dump_or_export_is_refused_at_its_line(tmp_path):
+    name, file = "codex-todo-list", tmp_path / "damaged.json"
+    rows = [json.dumps(row) for row in rows_of(name)]
+    events = [json.dumps(event) for event in unified_events(name)]
+    for option, lines, line in [
+        ("rows", [*rows[:2], rows[2][:30], *rows[3:]], 3),
+        ("rows", ['{"messages": [' + ",".join(rows)], 1),
+        ("adapted", [*events[:2], events[2][:30], *events[3:]], 3),
+        ("adapted", ['[{"event": ' + events[0][:30]], 1),
+    ]:
+        with pytest.raises(hl.TraceError, match=rf"damaged\.json:{line}: "):
+            hl.load(sample(name), **{option: write_lines(file, lines)})
+
+
+@pytest.mark.parametrize("dump", ["past-stop-as-error.json", "past-network-as-quota.jsonl"])
+def test_a_dump_given_as_the_trace_is_named(dump):
+    traces = hl.load(hl.samples() / ".dumps" / dump)
+    assert traces.sessions["agent", "verdict"].row(0) == ("unified-events", "not checked")
+    assert "as `adapted`" in repr(traces)

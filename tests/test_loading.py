@@ -204,3 +204,30 @@ def test_loading_writes_nothing(root):
     traces = hl.load(root)
     assert sum(len(getattr(traces, frame)) for frame in FRAMES)
     assert {path: path.stat().st_mtime_ns for path in root.parent.rglob("*")} == before
+
+
+def test_a_link_to_what_is_loaded_anyway_counts_once(root, tmp_path):
+    (root / "latest").symlink_to(next(root.glob("codex/*")))
+    write_lines(root / "run.jsonl", sample_events("auth-401"))
+    (root / "latest.jsonl").symlink_to("run.jsonl")
+    (root / "elsewhere").symlink_to(sample("quota-rejected").parent.parent / "codex")
+    assert len(hl.load(root)) == 4 + len(hl.load(root / "elsewhere"))
+    assert hl.load(root / "latest.jsonl").sessions["session"].item() == "latest"
+
+
+def test_a_last_message_that_quotes_events_is_no_session(root):
+    (root / "codex.last.txt").write_text('Lines such as {"type":"item.completed", …} come last.')
+    assert len(hl.load(root)) == 3
+
+
+def test_odd_member_names_get_names_of_their_own(tmp_path):
+    with tarfile.open(tmp_path / "t.tar", "w") as archive:
+        for name in ("a/caf\udce8.jsonl", "a/caf\udce9.jsonl", "b/t.jsonl", "b/./t.jsonl"):
+            archive.add(sample("codex-auth-401") / "stdout.jsonl", name)
+    assert hl.load(tmp_path / "t.tar").fields()["session"].n_unique() == 1
+    assert hl.load(tmp_path / "t.tar").sessions["session"].n_unique() == 3
+
+
+def test_a_misspelt_agent_is_refused():
+    with pytest.raises(hl.TraceError, match="claude-code"):
+        hl.load(sample("max-turns"), agent="claude")

@@ -160,3 +160,19 @@ def test_bombs_are_refused(tmp_path, monkeypatch):
     for name in ("a.jsonl.gz", "a.zip"):
         with pytest.raises(hl.TraceError, match=f"{name}: unpacks to more than the limit"):
             hl.load(tmp_path / name)
+
+
+def test_a_torn_line_full_of_quoted_json_is_read_in_linear_time(tmp_path):
+    torn = '{"type":"user","text":"' + '\\"' * 1_000_000
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", [*LINES[:4], torn, *LINES[4:]]))
+    assert traces.findings["code", "line"].rows() == [("line-unparsed", 5)]
+
+
+def test_a_stray_brace_is_not_taken_for_part_of_a_prefix(tmp_path):
+    lines = [f"[12:00] out: {line}" for line in [*LINES[:4], '{{"type":"us', *LINES[4:]]]
+    assert hl.load(write_lines(tmp_path / "t.log", lines)).raw["type"].count() == len(LINES)
+
+
+def test_events_after_a_long_build_log_are_found(clean, tmp_path):
+    write_lines(tmp_path / "ci.log", ["npm warn deprecated"] * 20_000 + LINES)
+    assert hl.load(tmp_path).adapted["data"].equals(clean.adapted["data"])

@@ -163,6 +163,16 @@ def test_a_resumed_thread_shows_its_own_usage_if_the_earlier_run_is_loaded(load)
         *sample_events("codex-resume-first-turn"), *sample_events("codex-resume-second-turn")
     )
     assert appended.sessions["own_output_tokens"].item() == own[0]
+    narrowed = hl.load([first, second])["second-turn"]
+    assert narrowed.sessions["own_output_tokens"].item() == own[0]
+    message = narrowed.findings.filter(code="usage-cumulative")["message"].item()
+    assert f"{total[0]} output tokens" in message
+    assert message.endswith(f" and {own[0]}.")
+
+
+def test_a_second_copy_of_a_run_is_no_earlier_run(load):
+    twice = load(*sample_events("codex-resume-second-turn") * 2)
+    assert twice.sessions["own_output_tokens"].item() is None
 
 
 @pytest.mark.parametrize(

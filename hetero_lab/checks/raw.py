@@ -124,7 +124,8 @@ def check_lines(flawed: Sequence[FlawedLine]) -> Iterator[Finding]:
                 line, f"A whole {intruder} event was written into the middle of this {kind} event."
             )
         elif flaw is Flaw.TORN:
-            yield LINE_UNPARSED.at(line, f"This event breaks off before its end: {excerpt(start)}.")
+            message = f"This event breaks off, or is not valid JSON: {excerpt(start)}."
+            yield LINE_UNPARSED.at(line, message)
         elif flaw is Flaw.GLUED:
             message = f"A {kind} event shares its line with other output: {excerpt(start)}."
             yield LINE_UNPARSED.at(line, message)

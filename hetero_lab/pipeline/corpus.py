@@ -9,6 +9,7 @@ from hetero_lab.errors import TraceError
 from hetero_lab.pipeline.jobs import Result, run_job
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.tables import Overview, Summary
+from hetero_lab.pipeline.threads import may_continue_a_thread, with_own_usage
 from hetero_lab.sources.session import Session
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Corpus:
     def __init__(self, sessions: Sequence[Session], setup: Setup) -> None:
         self.sessions = sessions
         self.setup = setup
+        self._whole: Corpus | None = None  # what this was narrowed from
         self._overviews: list[Overview] | None = None
         self._summaries: list[Summary] | None = None
         self._frames: dict[str, pl.DataFrame] = {}
@@ -47,6 +49,7 @@ class Corpus:
         if not indexes:
             raise TraceError("No session was chosen.")
         corpus = Corpus([self.sessions[index] for index in indexes], self.setup)
+        corpus._whole = self._whole or self
         if self._summaries is not None:
             corpus._summaries = [self._summaries[index] for index in indexes]
         return corpus
@@ -92,4 +95,9 @@ class Corpus:
 
     def _keep(self, results: list[Result]) -> None:
         self._overviews = [overview for result in results for overview in result.overviews]
-        self._summaries = [s for result in results for s in result.summaries] or self._summaries
+        summaries = [summary for result in results for summary in result.summaries]
+        if summaries and self._summaries is None:
+            loaded = self._overviews
+            if self._whole and any(map(may_continue_a_thread, loaded)):
+                loaded = self._whole.overviews()
+            self._summaries = with_own_usage(summaries, loaded)

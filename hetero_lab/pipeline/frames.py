@@ -5,8 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from hetero_lab.pipeline.tables import Overview, Summary
-from hetero_lab.pipeline.threads import own_usage
+from hetero_lab.pipeline.tables import Summary
 from hetero_lab.values import well_formed
 
 Schema = dict[str, Any]
@@ -71,16 +70,13 @@ def findings_frame(summaries: Sequence[Summary]) -> pl.DataFrame:
 
 
 def sessions_frame(summaries: Sequence[Summary]) -> pl.DataFrame:
-    overviews: list[Overview] = [summary.overview for summary in summaries]
     rows = []
-    for (overview, verdict, _), own in zip(summaries, own_usage(overviews), strict=True):
+    for overview, verdict, _ in summaries:
         values = overview._asdict() | {
             "broken_layer": verdict.broken_layer,
             "verdict": verdict.status,
             "adapter_origin": verdict.layers[1].origin,
             "persistence_origin": verdict.layers[2].origin,
-            "own_input_tokens": own[0],
-            "own_output_tokens": own[1],
         }
         rows.append([values[name] for name in SCHEMAS["sessions"]])
     return frame_of_rows(SCHEMAS["sessions"], rows)

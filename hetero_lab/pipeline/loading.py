@@ -10,6 +10,7 @@ from hetero_lab.errors import TraceError
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.setup import Setup, time_in
 from hetero_lab.sources.discovery import PathLike, Paths, find_sessions
+from hetero_lab.wire.registry import AGENT_TYPES
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Request:
         return replace(self, paths=only if self.paths is None else self.paths, only=only)
 
     def open(self) -> Corpus:
-        setup = self._setup()
+        setup = self.setup()
         sessions = find_sessions(self.paths)
         if self.adapted or self.rows:
             from hetero_lab.pipeline.ownership import attach_app_output
@@ -42,11 +43,17 @@ class Request:
             sessions = [by_path[path] for path in self.only]
         return Corpus(sessions, setup)
 
-    def _setup(self) -> Setup:
+    def setup(self) -> Setup:
         if self.adapted and (self.adapter or self.adapter_cmd):
             raise TraceError("Give the app's events (adapted) or your own adapter, not both.")
         if self.rows and self.reducer:
             raise TraceError("Give the app's rows or your own reducer, not both.")
+        has_events = self.adapted or self.adapter or self.adapter_cmd
+        if self.agent and self.agent not in AGENT_TYPES and not has_events:
+            raise TraceError(
+                f"{self.agent!r} is none of the built-in agents: {', '.join(AGENT_TYPES)}. "
+                "Any other needs your own adapter."
+            )
         now = time_in(self.now)
         if self.now is not None and now is None:
             raise TraceError(f"{self.now!r} is not an ISO time, such as 2026-01-01T00:00:00Z.")

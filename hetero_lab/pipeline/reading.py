@@ -37,6 +37,7 @@ class Reading:
         self.agent: Agent = identify(self._meta, [])
         self._framing = RecordReader()
         self._unidentified: list[Records] = []
+        self._objects_held = 0
 
     @classmethod
     def whole(cls, session: Session, agent_type: str | None = None) -> "Reading":
@@ -60,10 +61,10 @@ class Reading:
                 yield from self._take(records)
                 continue
             self._unidentified.append(records)
-            # A CI log can begin with much that is no event.
-            if sum(map(len, self._unidentified)) >= _GIVE_UP_IDENTIFYING or any(
-                value and protocol_of(value) for value in records.values
-            ):
+            # A CI log can begin with any amount of noise, and with some JSON that is no event.
+            objects = list(filter(None, records.values))
+            self._objects_held += len(objects)
+            if self._objects_held >= _GIVE_UP_IDENTIFYING or any(map(protocol_of, objects)):
                 yield from self._identify()
 
     def finish(self) -> Iterator[Batch]:

@@ -44,6 +44,9 @@ class Overview(NamedTuple):
     ending_line: int | None = None
     # For Codex, the figures of each run, which are cumulative over its thread.
     thread_usage: tuple[tuple[str | None, Usage | None], ...] = ()
+    # Of the last run alone. They take the other sessions to work out.
+    own_input_tokens: int | None = None
+    own_output_tokens: int | None = None
 
     @classmethod
     def of(cls, reading: Reading) -> "Overview":

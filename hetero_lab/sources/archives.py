@@ -1,5 +1,6 @@
 """Zip and tar files, unpacked into memory and never onto the disk."""
 
+import posixpath
 import tarfile
 import zipfile
 import zlib
@@ -22,7 +23,7 @@ def members(archive: File) -> list[File]:
     try:
         with open(archive.path, "rb") as stream:
             for name, content in unpack(archive.path, stream):
-                inner = name.replace("\\", "/").removeprefix("./").lstrip("/")
+                inner = posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
                 files.append(File(f"{archive.path}/{inner}", len(content), content=content))
     # RuntimeError is an encrypted zip, or a compression method that Python lacks.
     except (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError) as e:

@@ -3,7 +3,6 @@
 # Plain strings and os.path: with thousands of sessions, pathlib would cost more than the reading.
 
 import glob
-import io
 import os
 import re
 from collections import Counter, defaultdict
@@ -11,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hetero_lab.errors import TraceError
+from hetero_lab.limits import MIB
 from hetero_lab.sources import archives
-from hetero_lab.sources.files import File, unreadable
+from hetero_lab.sources.files import STDIN, File, drain, is_pipe, unreadable
 from hetero_lab.sources.latest import follow_pointer, latest_live_trace
 from hetero_lab.sources.records import no_records, read_records
 from hetero_lab.sources.session import POINTER, STDOUT, Session
@@ -24,6 +24,8 @@ Entries = dict[str, str | File]
 _SKIPPED_FOLDERS = {".git", ".venv", ".dumps", ".ipynb_checkpoints", "node_modules", "__MACOSX"}
 _JSON_LINES = (".jsonl", ".ndjson")
 _MAYBE_A_CAPTURE = (".json", ".log", ".txt", ".out")
+_LAST_MESSAGE = ".last.txt"  # the model's answer, which may well quote events
+_SEARCHED_BYTES = 8 * MIB  # a CI log installs and builds before the agent starts
 _ATTEMPT = re.compile(r"(attempt-[\w-]+)\.stdout\.jsonl")
 _AGENT_EVENT = re.compile(
     rb'"type"\s*:\s*"(system|assistant|stream_event|(thread|turn|item)\.\w+)"'
@@ -43,7 +45,7 @@ def find_sessions(paths: Paths) -> list[Session]:
         if not found:
             raise TraceError(f"{path}: holds no session folder and no JSON Lines file")
         sessions.update((session.path, session) for session in found)
-    unique = list(sessions.values())
+    unique = [session for session in sessions.values() if _link_target(session) not in sessions]
     if len(unique) == 1:
         _refuse_if_unreadable(unique[0])
     _make_names_unique(unique)
@@ -51,7 +53,10 @@ def find_sessions(paths: Paths) -> list[Session]:
 
 
 def _named(path: str, as_typed: str) -> Iterator[Session]:
-    if os.path.lexists(path):
+    if as_typed == STDIN or is_pipe(path):
+        piped = drain(as_typed if as_typed == STDIN else path)
+        yield Session(os.path.basename(piped.path), piped)
+    elif os.path.lexists(path):
         yield from _at(path, chosen=True)
     elif re.search(r"[*?\[]", as_typed):
         pattern = os.path.expanduser(as_typed)
@@ -68,23 +73,19 @@ def _at(path: str, *, chosen: bool) -> Iterator[Session]:
     """A file that was `chosen` is a trace whatever its name."""
     folder, name = os.path.split(path)
     if os.path.isdir(path):
-        yield from _walk(path, set())
+        yield from _walk(path, {os.path.realpath(path)})
     elif name == POINTER:
         if chosen:
-            yield from _walk(os.path.abspath(follow_pointer(Path(path))), set())
+            yield from _at(os.path.abspath(follow_pointer(Path(path))), chosen=True)
     elif _is_session_stdout(name.removesuffix(".gz")):
         beside = _sessions_in(folder, _list(folder)[0], loose=False)
         yield from (session for session in beside if session.path == path)
-    elif os.path.exists(path) and not os.path.isfile(path):
-        if chosen:  # a pipe
-            with io.FileIO(path) as stream:
-                content = stream.readall()
-            yield Session(name, File(path, len(content), content=content))
-    else:
+    elif not is_pipe(path):  # one that a pattern happens to match would hang us
         yield from _loose(name, path, chosen=chosen)
 
 
 def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
+    """`seen` holds the real paths of the trees that are walked, so that no link repeats one."""
     try:
         if session := _live_trace_in(folder):
             yield session
@@ -97,8 +98,8 @@ def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
     for entry in folders:
         if entry.is_symlink():
             target = os.path.realpath(entry.path)
-            inside = (os.path.realpath(folder) + os.sep).startswith(target + os.sep)
-            if inside or target in seen:
+            is_loop = Path(folder).resolve().is_relative_to(target)
+            if is_loop or not seen.isdisjoint([target, *map(str, Path(target).parents)]):
                 continue
             seen.add(target)
         yield from _walk(entry.path, seen)
@@ -188,7 +189,7 @@ def _in_archive(archive: Session) -> Iterator[Session]:
 
 
 def _session(name: str, entry: str | File, side_files: Entries | None) -> Session:
-    name = name.encode(errors="replace").decode()
+    name = _printable(name)
     if isinstance(entry, File):
         return Session(name, entry, side_files)
     try:
@@ -203,11 +204,20 @@ def _is_session_stdout(name: str) -> bool:
 
 def _looks_like_a_capture(session: Session) -> bool:
     """Notes, settings and event dumps share their suffixes with captures."""
+    if session.path.endswith(_LAST_MESSAGE):
+        return False
     try:
-        head = session.stdout.head()
+        found = next(filter(_AGENT_EVENT.search, session.stdout.head(_SEARCHED_BYTES)), None)
     except TraceError:
         return True  # reported when it is read, not passed over
-    return bool(_AGENT_EVENT.search(head)) and b'"adaptedEvents"' not in head
+    return found is not None and b'"adaptedEvents"' not in found
+
+
+def _link_target(session: Session) -> str | None:
+    """Of a loose file such as `latest.jsonl`, whose target must not be counted twice."""
+    if session.side_files is not None or session.problem or not os.path.islink(session.path):
+        return None
+    return os.path.normpath(os.path.join(os.path.dirname(session.path), os.readlink(session.path)))
 
 
 def _refuse_if_unreadable(session: Session) -> None:
@@ -228,4 +238,9 @@ def _make_names_unique(sessions: list[Session]) -> None:
             if session.name in clashing:
                 parts = Path(session.path).parts
                 is_folder = parts[-1] == STDOUT and depth < len(parts)
-                session.name = "/".join((parts[:-1] if is_folder else parts)[-depth:])
+                session.name = _printable("/".join((parts[:-1] if is_folder else parts)[-depth:]))
+
+
+def _printable(name: str) -> str:
+    """A file's name need not be UTF-8."""
+    return name.encode(errors="backslashreplace").decode()

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 
 from hetero_lab.errors import TraceError
-from hetero_lab.sources.framing import Flaw
-from hetero_lab.sources.records import read_records
-from hetero_lab.sources.session import file_at
+from hetero_lab.sources.app_output import objects_of
 from hetero_lab.values import Object, as_count, as_object, objects_in
 
 
@@ -25,24 +23,16 @@ class Dump:
 def read_dump(path: str) -> Dump:
     """Either shape of `window.__HETERO_AGENT_TRACE`, or the output of `lh hetero exec`."""
     dump = Dump(path)
-    torn = None
-    for records in read_records(file_at(path)):
-        for index, value in enumerate(records.values):
-            if records.flaws.get(index) is Flaw.TORN:
-                torn = torn or records.lines[index]
-            if value is None:
-                continue  # the CLI's stderr passes through `lh hetero exec`
-            if torn:
-                raise TraceError(f"{path}:{torn}: this event breaks off, so the dump is damaged")
-            if "adaptedEvents" in value:
-                first = len(dump.events)
-                for event in objects_in(value["adaptedEvents"]):
-                    dump.add(event)
-                dump.raw_lines.append((value.get("rawLine"), range(first, len(dump.events))))
-            elif "data" in value or "stepIndex" in value:
-                dump.add(value)
-            elif "type" not in value:
-                dump.add(as_object(value.get("event")))
+    for value in objects_of(path, may_end_torn=True):  # the app may have been stopped
+        if "adaptedEvents" in value:
+            first = len(dump.events)
+            for event in objects_in(value["adaptedEvents"]):
+                dump.add(event)
+            dump.raw_lines.append((value.get("rawLine"), range(first, len(dump.events))))
+        elif "data" in value or "stepIndex" in value:
+            dump.add(value)
+        elif "type" not in value:
+            dump.add(as_object(value.get("event")))
     if not dump.events and not dump.raw_lines:
         raise TraceError(
             f"{path}: holds no unified events. Expected window.__HETERO_AGENT_TRACE saved as "

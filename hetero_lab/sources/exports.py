@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from hetero_lab.errors import TraceError
-from hetero_lab.sources.records import read_records
-from hetero_lab.sources.session import file_at
+from hetero_lab.sources.app_output import objects_of
 from hetero_lab.values import Object, as_count, as_object, as_text, objects_in
 
 _PLUGIN_COLUMNS = ("apiName", "arguments", "identifier", "type")
@@ -31,8 +30,7 @@ def message_id_of(row: Object) -> str | None:
 
 def read_export(path: str) -> list[Rows]:
     """The export cut into runs: one for each prompt of the user."""
-    values = [value for records in read_records(file_at(path)) for value in records.values if value]
-    rows = _rows_of(values)
+    rows = _rows_of(list(objects_of(path, may_end_torn=False)))
     if not rows.messages:
         raise TraceError(
             f"{path}: holds no message rows. Expected the whole-account export, a topic's JSON "

@@ -4,10 +4,12 @@ import codecs
 import gzip
 import io
 import json
+import os
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from hetero_lab import limits
@@ -18,6 +20,8 @@ _BLOCK_BYTES = 1 << 17  # stays in the processor's cache over several passes
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_BEST_RATIO = 1032
 _SEAM = b'}\n{"'
+
+STDIN = "-"
 
 
 class LineTooLongError(Exception):
@@ -43,9 +47,9 @@ class File(NamedTuple):
         content = self.read()
         return content.decode(json.detect_encoding(content), "replace")
 
-    def head(self) -> bytes:
-        """The first chunk, as UTF-8."""
-        return next(self._utf8_chunks(), b"")
+    def head(self, size: int) -> Iterator[bytes]:
+        """About the first `size` bytes, in chunks of UTF-8."""
+        return islice(self._utf8_chunks(), size // _BLOCK_BYTES)
 
     def blocks(self) -> Iterator[bytes]:
         """Each block ends with a newline, except perhaps the last."""
@@ -122,6 +126,30 @@ class File(NamedTuple):
         while chunk := stream.read(_BLOCK_BYTES):
             yield chunk
         advance(self.size)
+
+
+def is_pipe(path: str) -> bool:
+    on_disk = os.path.isfile(path) or os.path.isdir(path)
+    return path == STDIN or (os.path.exists(path) and not on_disk)
+
+
+def drain(path: str) -> File:
+    """A pipe can be read only once, so it is held in memory."""
+    is_stdin = path == STDIN
+    name = "stdin" if is_stdin else path
+    held = io.BytesIO()
+    try:
+        with io.FileIO(sys.stdin.fileno() if is_stdin else path, closefd=not is_stdin) as stream:
+            while chunk := stream.read(_BLOCK_BYTES):
+                held.write(chunk)
+                if held.tell() > limits.UNPACKED_BYTES:
+                    raise UnreadableError(
+                        f"{name}: is longer than the limit of "
+                        f"{limits.UNPACKED_BYTES // limits.MIB} MiB for a pipe. Save it to a file."
+                    )
+    except OSError as error:
+        raise unreadable(name, error) from error
+    return File(name, held.tell(), content=held.getvalue())
 
 
 def unreadable(path: str, error: Exception) -> UnreadableError:

@@ -38,7 +38,8 @@ class TooDeepError(Exception):
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OPENER = re.compile(r'\{\s*(?:"|$)')
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+# A string that never closes matches too, or the search would start again at each of its quotes.
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)', re.DOTALL)
 # The start or end of an enclosing array, after any timestamp and log level.
 _LONE_BRACKET = re.compile(r"(?:\[?\d[\dTZ:.+-]*\]? +|\[\w+\] +){0,4}+\s*+[\[\]],?\s*")
 _PADDING = " \t\r\ufeff\x1e\x00"
@@ -173,7 +174,10 @@ class _OpenObject:
         self.closes_with(text.removesuffix(self.intruder.text) if self.intruder else text)
 
     def without_prefix(self, text: str) -> str:
-        prefix = self._prefix.match(text) if self._prefix else None
+        if self._prefix is None:
+            return text
+        opener = _OPENER.search(text)
+        prefix = self._prefix.match(text, 0, opener.start() if opener else len(text))
         return text[prefix.end() :] if prefix else text
 
     def is_interrupted_by(self, piece: str) -> bool:
@@ -192,9 +196,10 @@ class _OpenObject:
 
     def closes_with(self, piece: str) -> bool:
         self.pieces.append(piece)
-        outside, quote, inside = _STRING.sub("", self._open_string + piece).partition('"')
-        escaping = (len(inside) - len(inside.rstrip("\\"))) % 2
-        self._open_string = quote + "\\" * escaping
+        parts = _STRING.split(self._open_string + piece)
+        unclosed = parts[-2] if len(parts) > 1 else None  # its last backslash, if it has one
+        self._open_string = "" if unclosed is None else f'"{unclosed}'
+        outside = "".join(parts[::2])
         # The lowest depth counts, as in the `}, {` between two array elements.
         lowest = self._depth - outside.partition("{")[0].count("}")
         self._depth += outside.count("{") - outside.count("}")

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+from hetero_lab.assets import samples
 from hetero_lab.errors import TraceError
 from hetero_lab.sources.session import POINTER, STDOUT, file_at
 
@@ -30,8 +31,8 @@ def latest_live_trace() -> Path:
             return folder
     raise TraceError(
         f"No live trace found. Looked for {PROJECT_ROOT} in {Path.cwd()} and its parents, "
-        f"and in {_app_data() / '*' / _IN_STORAGE}. Give a path, or try the samples: "
-        "hl.load(hl.samples())."
+        f"and in {_app_data() / '*' / _IN_STORAGE}. Give a path, or try the samples, "
+        f"hl.samples(), which are in {samples()}."
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hetero_lab.values import Object, as_list, as_text
+from hetero_lab.values import Object, as_list, as_object, as_text
 from hetero_lab.wire.claude import ClaudeReader, CodeBuddyReader
 from hetero_lab.wire.codex import CodexReader
 from hetero_lab.wire.codex_app_server import AppServerReader
@@ -31,6 +31,8 @@ _AGENTS = {
     "codex": Agent("codex", "codex", CodexReader),
     "codex-app-server": Agent("codex", "codex-app-server", AppServerReader, "codex-app-server"),
 }
+AGENT_TYPES = tuple(_AGENTS)
+EVENT_DUMP = "unified-events"  # the app's output, given in the place of a trace
 _CLAUDE_TYPES = ("system", "assistant", "user", "result", "stream_event", "rate_limit_event")
 # A line that only this agent prints, among lines that look like Claude Code's.
 _LOOKALIKES = ("cursor", "codebuddy", "qoder")
@@ -64,6 +66,12 @@ def _agree(stated: Agent, seen: str) -> bool:
 
 def protocol_of(value: Object) -> str | None:
     kind = value.get("type")
+    if (
+        "adaptedEvents" in value
+        or "stepIndex" in value
+        or "stepIndex" in as_object(value.get("event"))
+    ):
+        return EVENT_DUMP
     if not isinstance(kind, str):
         method = as_text(unwrapped(value).get("method")) or ""
         if method.startswith("session/"):

@@ -125,13 +125,17 @@ def tool_call_invented(evidence: Evidence) -> Iterator[Finding]:
             by_name.setdefault(name, []).append((call_id, first))
     for name, ((call_id, first), *others) in by_name.items():
         item = facts.other_items.get(call_id)
-        truth = f"is a {item.detail} item" if item else "is not on the wire"
+        truth = f"is {_a(item.detail)} item" if item else "is not on the wire"
         more = f" So are {len(others)} more." if others else ""
         yield TOOL_CALL_INVENTED.at(
             item.line if item else evidence.lines[first.seq],
-            f"{call_id} {truth}, but is announced as a {name} tool call.{more}",
+            f"{call_id} {truth}, but is announced as {_a(name)} tool call.{more}",
             call_id=call_id,
         )
+
+
+def _a(word: str) -> str:
+    return f"an {word}" if word[:1].lower() in "aeiou" else f"a {word}"
 
 
 def tool_result_lost_or_unknown(evidence: Evidence) -> Iterator[Finding]:
