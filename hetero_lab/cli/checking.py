@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-import hetero_lab as hl
 from hetero_lab.cli import options
-from hetero_lab.cli.output import Format, FormatOption, print_findings, print_frame
+from hetero_lab.cli.output import Format, FormatOption, print_findings, print_frame, print_text
 from hetero_lab.errors import TraceError
 
 _BROKEN_LISTED = 20
@@ -46,10 +45,14 @@ def check(
     corpus = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent).open()
     summaries = corpus.summaries()
     if format is Format.table:
-        print(report(summaries, _BROKEN_LISTED), end="\n\n")
-        for overview, _, findings in summaries:
-            listed = (f for f in findings if f.severity == "error" or not errors_only)
-            print_findings(listed, overview.path)
+        listed = {
+            overview.path: shown
+            for overview, _, findings in summaries
+            if (shown := [f for f in findings if f.severity == "error" or not errors_only])
+        }
+        print_text(report(summaries, _BROKEN_LISTED) + ("\n" if listed else ""))
+        for path, findings in listed.items():
+            print_findings(findings, path)
     else:
         frame = corpus.frame("findings")
         print_frame(frame.filter(severity="error") if errors_only else frame, format)
@@ -99,14 +102,21 @@ def diff(
         str | None,
         typer.Option(metavar="MODULE", help="The baseline adapter. By default, the built-in."),
     ] = None,
+    now: options.NowOption = None,
+    agent: options.AgentOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Show what a change to an adapter changes: events, and findings fixed or introduced."""
+    """Show what a change to an adapter does to events and findings."""
+    from hetero_lab.pipeline.diff import diff as compare
+    from hetero_lab.pipeline.loading import Request
+
     if not (adapter or adapter_cmd or reducer):
         raise TraceError("Give the changed code with --adapter, --adapter-cmd or --reducer.")
-    changed = hl.load(paths or None, adapter=adapter, adapter_cmd=adapter_cmd, reducer=reducer)
-    result = changed.diff(hl.load(paths or None, adapter=against))
+    # The traces are opened once: a pipe cannot be read again, and a live trace grows.
+    changed = Request(paths or None, None, None, adapter, adapter_cmd, reducer, now, agent).open()
+    baseline = Request(None, adapter=against, now=now, agent=agent).setup()
+    result = compare(changed.sessions, changed.setup, changed.sessions, baseline)
     if format is Format.table:
-        print(result.describe())
+        print_text(result.describe())
     else:
         print_frame(result.changes, format)

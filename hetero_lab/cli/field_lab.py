@@ -7,7 +7,7 @@ import typer
 import hetero_lab as hl
 from hetero_lab.cli import options
 from hetero_lab.cli.options import At
-from hetero_lab.cli.output import Format, FormatOption, print_frame
+from hetero_lab.cli.output import Format, FormatOption, print_frame, print_text
 
 
 def cooccur(
@@ -39,7 +39,7 @@ def audit(
     """Test a classifier against the truth. For programs, the rows are its misfires."""
     result = hl.load(paths or None).audit(rule, truth, at.value, where)
     if format is Format.table:
-        print(result.describe(most=50))
+        print_text(result.describe(most=50))
     else:
         print_frame(result.misfires, format)
 
@@ -63,7 +63,7 @@ def traps(
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Show the benign and failing sessions in which a field's values occur."""
+    """Count benign and failing sessions for each value of a field."""
     print_frame(hl.load(paths or None).traps(*field or ()), format)
 
 
@@ -72,14 +72,15 @@ def drift(
     other: Annotated[str, typer.Argument(help="The set to compare it with.")],
     format: FormatOption = Format.table,
 ) -> None:
-    """List the event kinds, paths, types and values seen in only one of two sets."""
+    """List what occurs in only one of two sets of traces."""
     print_frame(hl.load(this).drift(hl.load(other)), format)
 
 
 def reads(
     paths: options.PathsArgument = None,
     adapter: options.AdapterOption = None,
+    agent: options.AgentOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """List the paths that an adapter never reads, and those it asks for in vain."""
-    print_frame(hl.load(paths or None, adapter=adapter).reads(), format)
+    """List the paths that an adapter never reads, or asks for in vain."""
+    print_frame(hl.load(paths or None, adapter=adapter, agent=agent).reads(), format)

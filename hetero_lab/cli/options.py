@@ -8,8 +8,8 @@ import typer
 PathsArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[PATH]...",
-        help="Trace roots, session folders, files, globs or archives. "
+        metavar="PATH",
+        help="Trace roots, session folders, files, globs, archives, or - for stdin. "
         "By default, the latest live trace.",
         show_default=False,
     ),

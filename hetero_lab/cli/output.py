@@ -1,9 +1,11 @@
 """Frames and findings on standard output, where trace text stays text."""
 
+import io
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +13,7 @@ import typer
 
 from hetero_lab.checks.finding import Finding
 from hetero_lab.errors import TraceError
-from hetero_lab.terminal import safe, safe_json
+from hetero_lab.terminal import safe, safe_json, without_commands
 from hetero_lab.values import dumps
 
 if TYPE_CHECKING:
@@ -29,9 +31,29 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", "-f", help="table is for people.")]
+FormatOption = Annotated[
+    Format, typer.Option("--format", "-f", help="A table, or data for programs.")
+]
 
 
+@contextmanager
+def _writing() -> Iterator[None]:
+    """A reader that leaves early, as `head` does, changes neither stderr nor the exit status."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for what is buffered
+        if not isinstance(error, BrokenPipeError):
+            raise TraceError(f"The output cannot be written: {error.strerror}") from error
+
+
+@_writing()
+def print_text(text: str) -> None:
+    print(safe(text))
+
+
+@_writing()
 def print_frame(frame: "pl.DataFrame", format: Format) -> None:
     if format is Format.table:
         _print_table(frame)
@@ -39,13 +61,16 @@ def print_frame(frame: "pl.DataFrame", format: Format) -> None:
         print(safe_json(frame.write_json()))
     elif format is Format.csv:
         text = _inert_in_spreadsheets(frame).write_csv()
-        print(safe(text) if sys.stdout.isatty() else text, end="")
+        print(safe(text) if sys.stdout.isatty() else without_commands(text), end="")
     elif sys.stdout.isatty():
         raise TraceError("Parquet is binary: redirect it to a file.")
     else:
-        frame.write_parquet(sys.stdout.buffer)
+        content = io.BytesIO()  # polars would wrap a failed write in an error of its own
+        frame.write_parquet(content)
+        sys.stdout.buffer.write(content.getbuffer())
 
 
+@_writing()
 def print_findings(findings: Iterable[Finding], path: str) -> None:
     """As `file:line: severity code message`, which editors and CI logs can link."""
     file = path.removeprefix(os.getcwd() + os.sep)
