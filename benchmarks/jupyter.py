@@ -44,7 +44,7 @@ class Lab:
         page.set_default_timeout(PATIENCE_MS)
         try:
             page.goto(f"{self.origin}/lab/tree/{name}?token={self.token}&reset")
-            page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
+            page.locator(".jp-StatusBar-Widget").get_by_text("(ipykernel) | Idle").wait_for()
             yield page
         finally:
             page.close()
@@ -95,7 +95,12 @@ def lab(folder: Path, *arguments: str) -> Iterator[Lab]:
 
 
 def _notebook(cells: tuple[str, ...]) -> str:
-    empty = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    empty: dict[str, object] = {
+        "cell_type": "code",
+        "metadata": {},
+        "outputs": [],
+        "execution_count": None,
+    }
     return json.dumps(
         {
             "cells": [empty | {"id": str(at), "source": cell} for at, cell in enumerate(cells)],

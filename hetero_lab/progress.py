@@ -1,5 +1,6 @@
 """A progress bar for long work, in the terminal or the notebook."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,14 @@ def progress(label: str, total: int | None, unit: str = "B") -> Iterator[None]:
 
     pause = 0.1 if sys.stderr.isatty() else 1  # a log keeps every redraw
     with tqdm(
-        desc=label, total=total, unit=unit, unit_scale=True, delay=1, mininterval=pause, leave=False
+        desc=label,
+        total=total,
+        unit=unit,
+        unit_scale=True,
+        delay=1,
+        mininterval=pause,
+        leave=False,
+        disable=bool(os.environ.get("TQDM_DISABLE")),  # the notebook's bar does not look itself
     ) as bar:
         token = _advance.set(bar.update)
         try:

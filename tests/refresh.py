@@ -56,8 +56,7 @@ def findings_page() -> str:
 
 def repeatable_kernels():
     """Kernels started in this context open the samples, and show no progress bar if slow."""
-    startup = Path(__file__).with_name("kernel_startup.py")
-    return patch.dict(os.environ, {OPENED_VARIABLE: "", "PYTHONSTARTUP": str(startup)})
+    return patch.dict(os.environ, {OPENED_VARIABLE: "", "TQDM_DISABLE": "1"})
 
 
 def execute(path: Path):

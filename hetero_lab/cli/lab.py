@@ -47,7 +47,7 @@ def open_lab(
 
     from jupyterlab.labapp import LabApp
 
-    LabApp.launch_instance(  # type: ignore[no-untyped-call]
+    server = LabApp.initialize_server(  # type: ignore[no-untyped-call]
         [
             *_JUPYTER_OPTIONS,
             f"--ServerApp.root_dir={folder.resolve()}",
@@ -56,6 +56,7 @@ def open_lab(
         ],
         tornado_settings={"page_config_hook": _without_news},
     )
+    server.start()
 
 
 def _without_news(_: object, page: dict[str, Any]) -> dict[str, Any]:

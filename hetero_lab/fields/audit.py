@@ -23,19 +23,23 @@ class Audit:
     misfires: pl.DataFrame  # session, line, fired, truth
     unit: str  # what is counted: "events" or "sessions"
 
+    @property
+    def summary(self) -> str:
+        hits, false_alarms, misses, _ = self.table["count"]
+        if not (total := self.table["count"].sum()):
+            return f"Nothing was tested: `where` holds for none of the {self.unit}."
+        untested = " The truth holds nowhere here, so a miss could not have shown."
+        verdict = f"The rule misfires on {false_alarms + misses:,} of {total:,} {self.unit}."
+        return verdict if hits + misses else verdict + untested
+
     def describe(self, most: int | None = None) -> str:
         hits, false_alarms, misses, quiet = self.table["count"]
-        total = hits + false_alarms + misses + quiet
-        if not total:
-            return f"Nothing was tested: `where` holds for none of the {self.unit}."
         lines = [
-            f"The rule misfires on {false_alarms + misses:,} of {total:,} {self.unit}.",
+            self.summary,
             f"{'':8}{'truth':>10}{'not truth':>11}",
             f"{'fired':8}{hits:>10,}{false_alarms:>11,}",
             f"{'quiet':8}{misses:>10,}{quiet:>11,}",
         ]
-        if not hits + misses:
-            lines.append("The truth holds nowhere here, so a miss could not have shown.")
         for session, line, fired, _ in self.misfires[:most].iter_rows():
             place = f"{session}:{line}" if line else session
             lines.append(safe(f"{'false alarm' if fired else 'miss'}: {place}"))

@@ -72,6 +72,9 @@ class TraceWidget(anywidget.AnyWidget):
                 return self._catalog.listing(**given)
             if question == "fixture":
                 return self._write_fixture(session, **given)
+            if question == "release":  # rerunning a cell would otherwise keep each copy
+                self._answers = None
+                return self._catalog.release()
             if question == "news":
                 self.catch_up()
                 return self._about(self.session or session).overview()

@@ -17,7 +17,7 @@ TABS = ("steps", "calls", "fields", "findings", "spawn")
 
 _ROWS_AROUND = 3
 _ROWS_LISTED = 12
-_MARKS = {"ok": "✓", "missing": "✗", "wrong": "✗", "unknown": "·"}
+_MARKS = {"ok": "✓ {}", "missing": "✗ none", "wrong": "✗ {}", "unknown": "·"}
 
 
 def _parts(*names: str) -> Any:
@@ -50,8 +50,7 @@ class Joins(TraceWidget):
     def __repr__(self) -> str:
         calls = self.ask("calls", broken=self.broken_only)
         table = [("tool", *HOPS)] + [
-            (row["name"], *(f"{_MARKS[h['state']]} {h['line'] or ''}" for h in row["hops"]))
-            for row in calls["rows"]
+            (row["name"], *map(_hop_cell, row["hops"])) for row in calls["rows"]
         ]
         return _text(self, _listed(table, calls["count"]))
 
@@ -86,7 +85,7 @@ class FieldExplorer(TraceWidget):
             audit = self.ask(
                 "audit", rule=self.rule, truth=self.truth, at=self.at, where=self.where
             )
-            yield from (audit["python"], *audit["summary"])
+            yield from (audit["python"], audit["text"])
 
 
 class Workbench(Stepper, Joins, FieldExplorer):
@@ -100,6 +99,10 @@ class Workbench(Stepper, Joins, FieldExplorer):
 def _text(widget: TraceWidget, lines: Sequence[str]) -> str:
     verdict = report([widget._about(widget.session or "").snapshot.summary])
     return "\n".join([verdict, "", *map(safe, lines)]).rstrip()
+
+
+def _hop_cell(hop: Object) -> str:
+    return _MARKS[hop["state"]].format(hop["line"])
 
 
 def _line_cells(row: Object) -> tuple[str, str, str]:

@@ -42,9 +42,12 @@ class Catalog:
         session = self._corpus.sessions[self._corpus.index_of(name)]
         opened = self._open
         if not (opened and opened.session.name == session.name and opened.following == following):
-            self._open = None  # a large session is let go before the next is read
+            self.release()  # a large session is let go before the next is read
             opened = self._open = OpenSession(session, self._corpus.setup, following=following)
         return opened
+
+    def release(self) -> None:
+        self._open = None
 
     def catch_up(self, name: str) -> None:
         opened = self.open(name, True)

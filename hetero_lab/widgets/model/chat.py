@@ -72,7 +72,9 @@ class Chat:
     def _failures_due(self, line: int, seq: int) -> list[Object]:
         """The executor holds an error back until the run is over. Its card is this line's doing."""
         terminals, end = self._run.judged.match.shown.terminals, len(self._run.events) - 1
-        if not (self._history and terminals and seq < end and self._run.lines[terminals[-1]] == line):
+        if not (
+            self._history and terminals and seq < end and self._run.lines[terminals[-1]] == line
+        ):
             return []
         return [row for row in self._history.rows_at(end, _WINDOW) if row.get("error")]
 
@@ -94,7 +96,9 @@ class Chat:
         if twin and self._executor:
             bubble["line"] = self._run.line_of(self._executor.created_by.get(twin["id"]))
         if thread_id := as_text(row.get("threadId")):
-            bubble["thread"] = self._thread(thread_id, as_text(as_object(twin).get("threadId")), seq)
+            bubble["thread"] = self._thread(
+                thread_id, as_text(as_object(twin).get("threadId")), seq
+            )
         if call_id := as_text(row.get("tool_call_id")):
             results = self._run.judged.match.shown.results.get(call_id)
             bubble["waiting"] = seq is not None and not (results and results[0].seq <= seq)

@@ -64,7 +64,8 @@ class FieldLab:
         given = (f", at={at!r}" if at != "event" else "") + (f", where={where!r}" if where else "")
         return _places(audit.misfires, start) | {
             "table": audit.table.to_dicts(),
-            "summary": [line for line in audit.describe(1).splitlines() if line.startswith("The")],
+            "summary": audit.summary,
+            "text": repr(audit),
             "python": f"t.audit({rule!r}, {truth!r}{given})",
         }
 

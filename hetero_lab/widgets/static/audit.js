@@ -32,14 +32,15 @@ export function audit({ model, cursor }, showCall) {
         miss,
         quiet,
       ];
-      fill(outcomes, el("b", null, summary.join(" ")), el(".matrix", null, grid));
+      fill(outcomes, el("b", null, summary), el(".matrix", null, grid));
       places.entitle(counted(count, "misfire"));
       fill(message);
       showCall(python);
     },
   });
 
-  const commit = ({ target }) => save(model, { [target.name]: target.value.trim() });
+  const commit = () =>
+    save(model, Object.fromEntries([...inputs, at].map(({ name, value }) => [name, value.trim()])));
   const inputs = Object.entries(EXAMPLES).map(([name, example]) =>
     el("input", {
       name,

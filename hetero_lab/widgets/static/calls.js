@@ -14,6 +14,7 @@ const HOPS = [
   ["Filled", "Its row was filled, and linked from tools[]"],
 ];
 const ROW_HOPS = [2, 5];
+const WORDS = { missing: "none", wrong: "wrong" };
 const SIGNS = { ok: "✓", missing: "✗", wrong: "✗", unknown: "·" };
 
 export function calls({ model, cursor }) {
@@ -26,14 +27,14 @@ export function calls({ model, cursor }) {
     if (!line) return el("span.hop", { "data-state": state, title: "Not known" }, SIGNS[state]);
     const title = `${HOPS[index][1]}: ${note || state}, line ${line}`;
     const go = () => cursor.goTo(line, ROW_HOPS.includes(index) ? row.row : null);
-    const label = `${SIGNS[state]} ${state === "ok" ? line : state}`;
+    const label = `${SIGNS[state]} ${WORDS[state] ?? line}`;
     return button(".hop", label, title, go, { "data-state": state });
   }
 
   const table = sessionTable(cursor, "calls", {
     given: () => ({ broken: isFiltered() }),
     columns: [
-      ["Tool", "minmax(60px, 0.8fr)"],
+      ["Tool", "minmax(60px, 1.1fr)"],
       [el("span.split", null, "Input", filter), "minmax(130px, 2fr)"],
       ["Scope", "minmax(40px, 0.5fr)"],
       ...HOPS.map(([title, hint]) => [title, title.length > 7 ? "72px" : "64px", { hint }]),

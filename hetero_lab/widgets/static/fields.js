@@ -12,7 +12,7 @@ export function fields(context) {
     const showCall = (python) =>
       fill(
         call,
-        python && [el("code", null, python), copyButton("copy", "Copy this call", python)],
+        python && [el("span.python", null, python), copyButton("copy", "Copy this call", python)],
       );
     const { form, body } = build(context, showCall);
     const self = { form, parts: [form, body, call] };

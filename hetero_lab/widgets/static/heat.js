@@ -33,7 +33,7 @@ export function heat({ model, cursor }, showCall) {
       row.counts.map((value, at) => cell(index, pages.latest.counts[at], value, row.counts[0])),
     ],
     onpage: ({ groups, counts, python }) => {
-      const figures = counts.map((name) => [name, "minmax(58px, 0.3fr)", { right: true }]);
+      const figures = counts.map((name) => [name, "minmax(60px, 0.25fr)", { right: true }]);
       table.setColumns([
         ...groups.map((name) => [name, "minmax(0, 1fr)", { hint: name }]),
         ...figures,

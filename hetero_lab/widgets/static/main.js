@@ -38,7 +38,10 @@ function render({ model, el: host }) {
   const closed = new AbortController();
   syncSelection(model, cursor);
   follow(model, cursor, closed.signal);
-  return () => closed.abort();
+  return () => {
+    closed.abort();
+    kernel.ask("release").catch(() => {});
+  };
 }
 
 export default { render };
