@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import orjson
 
 import hetero_lab as hl
+from benchmarks.peers import stdout_files
 
 MB = 1_000_000
 
@@ -88,3 +90,35 @@ def write_huge_lines(root: Path, size: int, sessions: int) -> Path:
     limits = b'{"type":"rate_limit_event","rate_limit_info":{"status":"allowed"}}\n'
     stdout = image.stdout.replace(data, grown) + limits
     return _write_sessions(root, [image._replace(stdout=stdout)] * sessions)
+
+
+_WRITERS: dict[str, Callable[[Path], Path]] = {
+    "main": partial(write_sessions, size=250 * MB),
+    "tenth": partial(write_sessions, size=25 * MB),
+    "ten-times": partial(write_sessions, size=2500 * MB),
+    "codex": partial(write_sessions, size=25 * MB, agent="codex"),
+    "small-sessions": partial(write_small_sessions, sessions=5000),
+    "huge-lines": partial(write_huge_lines, size=250 * MB, sessions=10),
+    "one-session": partial(write_long_session, lines=660_000),
+    "long": partial(write_long_session, lines=5_830),
+    "longer": partial(write_long_session, lines=58_300),
+}
+
+
+class Corpora:
+    """Each is written when it is first asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def __getitem__(self, name: str) -> Path:
+        path = self._folder / name
+        return path if path.exists() else _WRITERS[name](path)
+
+    def describe(self, name: str) -> str:
+        files = stdout_files(self[name])
+        size = sum(file.stat().st_size for file in files)
+        lines = sum(file.read_bytes().count(b"\n") for file in files)
+        agent = "Codex " * (name == "codex")
+        sessions = f"{len(files):,} {agent}sessions" if len(files) > 1 else "one session"
+        return f"{sessions} ({size / MB:,.0f} MB, {lines:,} lines)"

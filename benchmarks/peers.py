@@ -60,3 +60,7 @@ def parse_every_line(files: list[Path]) -> None:
 
 def import_polars() -> None:
     subprocess.run([sys.executable, "-c", "import polars"], check=True)
+
+
+if __name__ == "__main__":
+    print(DuckDB(Path(sys.argv[1])).cooccur(*sys.argv[2:4]))

@@ -1,0 +1,39 @@
+"""Print every ratio beside its target, as Markdown."""
+
+import argparse
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import browser, growth, ratios
+from benchmarks.corpus import Corpora
+
+PARTS = {
+    "api": ratios.api,
+    "commands": ratios.commands,
+    "browser": browser.workbench,
+    "scale": growth.commands,
+    "calls": growth.calls,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
+    parser.add_argument("--keep", type=Path, help="a folder to keep the corpora in (4 GB)")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is called {unknown.pop()}")
+    os.environ["TQDM_DISABLE"] = "1"
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "orjson", "duckdb"))
+    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
+    print(f"{machine}, Python {platform.python_version()}, {libraries}.")
+    with TemporaryDirectory() as folder:
+        corpora = Corpora(arguments.keep or Path(folder))
+        for name in arguments.parts or PARTS:
+            PARTS[name](corpora)
+
+
+main()

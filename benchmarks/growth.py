@@ -1,0 +1,82 @@
+"""What ten times the input costs."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import mkdtemp
+
+import hetero_lab as hl
+from benchmarks.corpus import Corpora
+from benchmarks.measure import command, duration, heading, judged, race, row, time_and_memory
+from hetero_lab.adapters.builtin import ClaudeCodeAdapter
+from hetero_lab.adapters.contract import Event
+
+_TYPESCRIPT = Path(__file__).parents[1] / "tests/js/project/registry.ts"
+_QUOTA = "@ending = 'usage_limit'"
+_WINDOW = "rate_limit_info.resetsAt IS NOT NULL"
+
+
+def commands(corpora: Corpora) -> None:
+    columns = ("Command", "Main", "Ten times", "Growth", "Target", "Peak memory", "Target")
+    heading(f"Command line, main corpus against {corpora.describe('ten-times')}", *columns)
+    for arguments in (["check"], ["cooccur", "event.delta"], ["fields"]):
+        usual, _ = min(time_and_memory(command(*arguments, corpora["main"])) for _ in range(2))
+        large, peak = time_and_memory(command(*arguments, corpora["ten-times"]))
+        growth = f"{large / usual:.1f}×", judged("≤ 12×", large / usual <= 12)
+        memory = f"{peak:,.0f} MB", judged("< 1,500 MB", peak < 1500)
+        row(f"`{' '.join(arguments)}`", duration(usual), duration(large), *growth, *memory)
+
+
+class _LosesResults(ClaudeCodeAdapter):
+    def adapt(self, raw: object) -> list[Event]:
+        return [event for event in super().adapt(raw) if event["type"] != "tool_result"]
+
+
+def _fixture(session: Path) -> object:
+    out = Path(mkdtemp(dir=session.parent)) / "fixture"
+    return hl.load(session, adapter=_LosesResults).fixture("tool-result-lost", out)
+
+
+def _dump_of(session: Path) -> Path:
+    dump = session.with_suffix(".dump")
+    if not dump.exists():
+        events = hl.load(session).adapted["type", "step_index", "data"].rows()
+        wrapped = ({"type": k, "stepIndex": at, "data": json.loads(data)} for k, at, data in events)
+        dump.write_text(json.dumps([{"event": event} for event in wrapped]))
+    return dump
+
+
+_ON_SESSIONS: dict[str, Callable[[Path], object]] = {
+    "`sessions`": lambda path: hl.load(path).sessions,
+    "`raw`": lambda path: hl.load(path).raw,
+    "`steps`": lambda path: hl.load(path).steps,
+    "`tool_calls`": lambda path: hl.load(path).tool_calls,
+    "`adapted`": lambda path: hl.load(path).adapted,
+    "`messages`": lambda path: hl.load(path).messages,
+    "`select`": lambda path: hl.load(path).select("type", "message.usage.output_tokens"),
+    "`crosstab`": lambda path: hl.load(path).crosstab("type", "subtype"),
+    "`audit`": lambda path: hl.load(path).audit(_WINDOW, _QUOTA, at="ending"),
+    "`gates`": lambda path: hl.load(path).gates(_QUOTA, at="ending"),
+    "`traps`": lambda path: hl.load(path).traps(),
+    "`drift`": lambda path: hl.load(path).drift(hl.load(hl.samples())),
+    "`reads`": lambda path: hl.load(path).reads(),
+    "A Python adapter": lambda path: hl.load(path, adapter=_LosesResults).findings,
+    "A TypeScript adapter": lambda path: hl.load(path, adapter=_TYPESCRIPT).findings,
+    "`diff`": lambda path: hl.load(path, adapter=_LosesResults).diff(hl.load(path)),
+    "The session list": lambda path: hl.load(path).explore().ask("sessions", text="todo"),
+}
+_ON_ONE_SESSION: dict[str, Callable[[Path], object]] = {
+    "Aligning a dump": lambda path: hl.load(path, adapted=_dump_of(path)).findings,
+    "`fixture`": _fixture,
+    "`explore`": lambda path: repr(hl.load(path).explore()),
+}
+
+
+def calls(corpora: Corpora) -> None:
+    for works, names in ((_ON_SESSIONS, ("tenth", "main")), (_ON_ONE_SESSION, ("long", "longer"))):
+        title = f"Other calls, {' against '.join(map(corpora.describe, names))}"
+        heading(title, "Call", "Usual", "Ten times", "Growth")
+        for label, work in works.items():
+            usual, large = race(*(partial(work, corpora[name]) for name in names), rounds=3)
+            row(label, duration(usual), duration(large), f"{large / usual:.1f}×")
