@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+NODE_READY := tests/js/node_modules/.ready
 
 .PHONY: lab test lint bench notebooks
 
@@ -10,11 +11,12 @@ lab: $(READY)
 test: $(READY)
 	$(BIN)/pytest --nbval --nbval-current-env
 
-lint: $(READY)
+lint: $(READY) $(NODE_READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-cache
+	tests/js/node_modules/.bin/biome ci --error-on-warnings
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -26,4 +28,8 @@ $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(NODE_READY): tests/js/package.json
+	npm install --prefix tests/js --no-audit --no-fund
 	touch $@
