@@ -14,6 +14,7 @@ from hetero_lab.progress import advance, progress
 
 BUNDLE_BYTES = 4 * MIB
 _LARGE_INPUT = 16 * MIB
+_OVERHEAD = 16_000  # an item costs about as much as this many bytes, however small it is
 _MOST_WORKERS = 7
 _MOST_BUNDLES_AT_ONCE = 12
 _IDLE_SECONDS = 120
@@ -56,13 +57,14 @@ def map_bundles(
     """
     bundles = list(_bundles(items))
     total = sum(item.size for item in items)
+    effort = total + _OVERHEAD * len(items)
     waiting = deque(range(len(bundles)))
     results: dict[int, Any] = {}
     with ExitStack() as stack:
-        if total >= BUNDLE_BYTES:
+        if effort >= BUNDLE_BYTES:
             stack.enter_context(progress(label, total))
         workers = _Workers(work, bundles, waiting)
-        if portable and total >= _LARGE_INPUT and len(bundles) > 1:
+        if portable and effort >= _LARGE_INPUT and len(bundles) > 1:
             stack.enter_context(workers.employed())
         while len(results) < len(bundles):
             for index, result in workers.exchange():
@@ -77,11 +79,11 @@ def _bundles(items: Iterable[Item]) -> Iterator[list[Item]]:
     bundle: list[Item] = []
     size = 0
     for item in items:
-        if bundle and size + item.size > BUNDLE_BYTES:
+        if bundle and size + item.size + _OVERHEAD > BUNDLE_BYTES:
             yield bundle
             bundle, size = [], 0
         bundle.append(item)
-        size += item.size
+        size += item.size + _OVERHEAD
     if bundle:
         yield bundle
 

@@ -68,8 +68,10 @@ class Traces:
     def __iter__(self) -> Iterator[Traces]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, session: str | int | Iterable[str | int]) -> Traces:
+    def __getitem__(self, session: str | int | slice | Iterable[str | int]) -> Traces:
         """Narrow to a session, by its name, a unique part of it or its position; or to several."""
+        if isinstance(session, slice):
+            session = range(len(self))[session]
         corpus = self._corpus.narrowed([session] if isinstance(session, str | int) else [*session])
         return Traces(self._request.narrowed(corpus), corpus)
 
@@ -157,11 +159,11 @@ class Traces:
 
         return crosstab(self._columns, a, b)
 
-    def select(self, *paths: str, states: bool = False) -> pl.DataFrame:
+    def select(self, *paths: str | Sequence[str], states: bool = False) -> pl.DataFrame:
         """One typed column per path. `states` adds a column that tells absent from null."""
         from hetero_lab.fields.select import select
 
-        return select(self._columns, paths, states=states)
+        return select(self._columns, _flat(paths), states=states)
 
     def fields(self) -> pl.DataFrame:
         """The census: every path, with its count, types, event kinds, values and first line."""
@@ -182,16 +184,17 @@ class Traces:
 
         return gates(self._columns, truth, at, where, top)
 
-    def traps(self, *fields: str) -> pl.DataFrame:
+    def traps(self, *fields: str | Sequence[str]) -> pl.DataFrame:
         """The benign and failing sessions in which each value of these fields occurs."""
         from hetero_lab.fields.traps import traps
 
-        return traps(self._columns, fields)
+        return traps(self._columns, _flat(fields))
 
-    def drift(self, other: Traces) -> pl.DataFrame:
+    def drift(self, other: Traces | PathLike) -> pl.DataFrame:
         """Event kinds, paths, types and enum values seen on only one side."""
         from hetero_lab.fields.drift import drift
 
+        other = other if isinstance(other, Traces) else load(other)
         return drift(self._columns.census, other._columns.census)
 
     def reads(self) -> pl.DataFrame:
@@ -259,3 +262,8 @@ class Traces:
         return write_fixture(
             self._request, self._corpus, finding, out, line=line, lines=lines, overwrite=overwrite
         )
+
+
+def _flat(paths: Iterable[str | Sequence[str]]) -> list[str]:
+    """As in polars, paths come one by one or in a list."""
+    return [path for given in paths for path in ([given] if isinstance(given, str) else given)]

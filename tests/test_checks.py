@@ -289,3 +289,25 @@ def test_diff_names_the_first_change_and_what_it_fixes_or_breaks():
     assert (change.introduced["code"].to_list(), len(change.fixed)) == (["tool-result-lost"], 0)
     assert built_in.diff(broken).fixed.equals(change.introduced)
     assert built_in.diff(built_in).changes.is_empty()
+
+
+def test_diff_leaves_out_sessions_that_one_adapter_does_not_serve():
+    class Same(ClaudeCodeAdapter):
+        pass
+
+    paths = [sample("read-image"), sample("codex-disconnect-recovered")]
+    change = hl.load(paths, adapter=Same).diff(hl.load(paths))
+    assert (change.sessions, change.unserved, len(change.changes)) == (1, 1, 0)
+
+
+def test_a_run_of_another_agent_in_the_same_file_is_not_passed_as_healthy(tmp_path):
+    events = sample_events("read-image") + sample_events("codex-shell-steps")
+    assert errors(hl.load(write_lines(tmp_path / "t.jsonl", events))) == [
+        ("session-unreadable", 36)
+    ]
+
+
+def test_a_killed_run_holds_and_says_what_it_was_waiting_for():
+    verdict = repr(hl.load(sample("sigkill-mid-tool")))
+    assert "All three layers hold" in verdict
+    assert "waiting for the result of the" in verdict

@@ -218,3 +218,9 @@ def test_the_page_lists_every_command_with_its_options():
         }
         for name, command in typer.main.get_command(app).commands.items()
     }
+
+
+def test_check_does_not_pass_an_adapter_that_it_never_ran():
+    adapter = f"{Path(__file__).parent}/fixture_adapters/faulty.py:LosesResults"
+    done = run_cli("check", sample("codex-shell-steps"), "--adapter", adapter)
+    assert (done.returncode, "serves none" in done.stderr) == (2, True)

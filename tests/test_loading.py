@@ -231,3 +231,10 @@ def test_odd_member_names_get_names_of_their_own(tmp_path):
 def test_a_misspelt_agent_is_refused():
     with pytest.raises(hl.TraceError, match="claude-code"):
         hl.load(sample("max-turns"), agent="claude")
+
+
+def test_sessions_are_chosen_by_slice_and_a_wrong_position_is_explained():
+    traces = hl.load(hl.samples())
+    assert traces[1:3].sessions["session"].equals(traces.sessions["session"][1:3])
+    with pytest.raises(hl.TraceError, match="no session 99"):
+        traces[99]

@@ -14,7 +14,7 @@ SESSION_UNREADABLE = Code(
     "session-unreadable",
     "raw",
     "error",
-    "The file cannot be read, holds no JSON records, or is past a limit.",
+    "The file cannot be read, holds no JSON records, mixes agents, or is past a limit.",
     "Check the file itself. The other sessions are not affected.",
 )
 LINE_SPLICED = Code(
@@ -107,6 +107,7 @@ USAGE_CUMULATIVE = Code(
 )
 
 _LINES_LISTED = 5
+_OPENINGS = ("system/init", "thread.started", "thread/started")
 
 
 class FlawedLine(NamedTuple):
@@ -147,6 +148,7 @@ def check_run(
     yield from _no_ending(facts, ending, exit, last_line)
     yield from _ending_contradicts(facts, exit)
     yield from _unknown_event(facts)
+    yield from _another_agent(facts)
     if not exit.pending or facts.terminals:
         yield from _tool_unanswered(facts)
         yield from _message_abandoned(facts)
@@ -206,8 +208,8 @@ def _ending_contradicts(facts: Facts, exit: Exit) -> Iterator[Finding]:
         if terminal is facts.terminals[-1] and exit.code is not None:
             failed = terminal.ending != "completed"
             if failed != bool(exit.code):
-                said = "a failure" if failed else "success"
-                faults.append(f"it reports {said} but the exit code is {exit.code}")
+                said = "did not complete" if failed else "completed"
+                faults.append(f"the exit code is {exit.code} although the run {said}")
         if faults:
             message = f"The ending is {terminal.ending}: {', and '.join(faults)}."
             yield ENDING_CONTRADICTS.at(terminal.line, message)
@@ -216,6 +218,16 @@ def _ending_contradicts(facts: Facts, exit: Exit) -> Iterator[Finding]:
 def _unknown_event(facts: Facts) -> Iterator[Finding]:
     for kind, lines in facts.unknown.items():
         yield UNKNOWN_EVENT.at(lines[0], f"{excerpt(kind)} is no known event.{_also_at(lines)}")
+
+
+def _another_agent(facts: Facts) -> Iterator[Finding]:
+    for opening in _OPENINGS:
+        if lines := facts.unknown.get(opening):
+            yield SESSION_UNREADABLE.at(
+                lines[0],
+                f"A run of another agent begins here ({opening}), and is not checked.",
+                hint="Give each agent's output a file of its own.",
+            )
 
 
 def _error_recovered(facts: Facts) -> Iterator[Finding]:

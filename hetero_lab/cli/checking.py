@@ -58,6 +58,10 @@ def check(
         print_frame(frame.filter(severity="error") if errors_only else frame, format)
     if any(summary.verdict.broken_layer for summary in summaries):
         raise typer.Exit(1)
+    if (adapter or adapter_cmd) and all(
+        s.verdict.layers[1].origin != "your code" for s in summaries
+    ):
+        raise TraceError("Your adapter serves none of these sessions, so it was not checked.")
 
 
 def show(

@@ -17,7 +17,8 @@ PathsArgument = Annotated[
 AdaptedOption = Annotated[str | None, typer.Option(metavar="FILE", help="The app's event dump.")]
 RowsOption = Annotated[str | None, typer.Option(metavar="FILE", help="The app's row export.")]
 AdapterOption = Annotated[
-    str | None, typer.Option(metavar="MODULE", help="Your adapter: a .ts, .js or .py module.")
+    str | None,
+    typer.Option(metavar="MODULE", help="Your adapter: a .ts, .js or .py file, or module:Name."),
 ]
 AdapterCommandOption = Annotated[
     str | None, typer.Option(metavar="CMD", help="Your adapter, as a program.")

@@ -44,7 +44,7 @@ class Audit:
             place = f"{session}:{line}" if line else session
             lines.append(safe(f"{'false alarm' if fired else 'miss'}: {place}"))
         if most and len(self.misfires) > most:
-            lines.append(f"… and {len(self.misfires) - most:,} more in .misfires")
+            lines.append(f"… and {len(self.misfires) - most:,} more misfires")
         return "\n".join(lines)
 
     def __repr__(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from hetero_lab.adapters.javascript import as_key, non_null, picked, truthy
 from hetero_lab.persistence.contract import Intent
@@ -32,27 +32,13 @@ class Writer:
         self._agent, self._database, self._history = agent, database, history
         self._calls: dict[Any, _Call] = {}  # one map for all scopes, never cleared
         self._tools: dict[str, tuple[list[Object], list[Object]]] = {}
-        self._handlers: dict[str, Callable[[Intent], None]] = {
-            "createAssistant": self._create_assistant,
-            "persistAssistant": self._persist,
-            "persistContent": self._persist,
-            "streamContent": self._stream,
-            "persistToolBatch": self._persist_tool_batch,
-            "resolveToolResult": self._resolve_tool_result,
-            "updateToolState": self._update_tool_state,
-            "recordUsage": self._record_usage,
-            "setError": self._set_error,
-            "createThread": self._create_thread,
-            "createMessage": self._create_message,
-            "finalizeThread": self._finalize_thread,
-        }
         if history:
             history.record_write(-1, "createMessage", seed, database.messages[seed])
 
     def apply(self, intents: Sequence[Intent]) -> None:
         for intent in intents:
-            if handler := self._handlers.get(intent["kind"]):
-                handler(intent)
+            if handler := self._HANDLERS.get(intent["kind"]):
+                handler(self, intent)
 
     def write(self, operation: str, row_id: str, patch: Object, direct: object) -> None:
         """Main-scope writes wait in the queue. A `direct` one overtakes them."""
@@ -189,6 +175,22 @@ class Writer:
 
     def _finalize_thread(self, intent: Intent) -> None:
         self.write("updateThread", intent["threadId"], {"status": "active"}, True)
+
+    # Not bound methods: that cycle would keep each run in memory until a collection.
+    _HANDLERS: ClassVar[dict[str, Callable[["Writer", Intent], None]]] = {
+        "createAssistant": _create_assistant,
+        "persistAssistant": _persist,
+        "persistContent": _persist,
+        "streamContent": _stream,
+        "persistToolBatch": _persist_tool_batch,
+        "resolveToolResult": _resolve_tool_result,
+        "updateToolState": _update_tool_state,
+        "recordUsage": _record_usage,
+        "setError": _set_error,
+        "createThread": _create_thread,
+        "createMessage": _create_message,
+        "finalizeThread": _finalize_thread,
+    }
 
 
 def _with_texts(patch: Object, intent: Intent) -> Object:

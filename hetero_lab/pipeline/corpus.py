@@ -57,7 +57,9 @@ class Corpus:
     def index_of(self, key: str | int) -> int:
         """By position, by name, or by the end or any other part of one name."""
         if isinstance(key, int):
-            return range(len(self.sessions))[key]
+            if not -len(self.sessions) <= key < len(self.sessions):
+                raise TraceError(f"There is no session {key}: there are {len(self.sessions)}.")
+            return key % len(self.sessions)
         if key in self._positions:
             return self._positions[key]
         names = list(self._positions)

@@ -35,7 +35,8 @@ _ABSENT = object()
 class Diff:
     events: pl.DataFrame  # the first differing event of each session that has one
     findings: pl.DataFrame  # `change` is "fixed" or "introduced"
-    sessions: int
+    sessions: int  # that were compared
+    unserved: int  # sessions that one side has no adapter for
 
     @property
     def fixed(self) -> pl.DataFrame:
@@ -56,6 +57,8 @@ class Diff:
             f"Events differ in {len(self.events)} of {self.sessions} sessions. "
             f"Findings: {len(self.fixed)} fixed, {len(self.introduced)} introduced."
         ]
+        if self.unserved:
+            lines.append(f"Not compared, as one side has no adapter for them: {self.unserved}.")
         changes = [
             f"{f['change']}: {_place(f)}: {f['severity']} {f['code']} {f['message']}"
             for f in self.findings.iter_rows(named=True)
@@ -83,6 +86,7 @@ def diff(
     events: list[Row] = []
     findings: list[Row] = []
     problems: list[str] = []
+    are_served: list[bool] = []
 
     def compare(bundle: list[Session]) -> None:
         for session in bundle:
@@ -92,6 +96,10 @@ def diff(
             except UnreadableError as error:
                 problems.append(str(error))
                 continue
+            origins = {analysis.verdict.layers[1].origin for analysis in (old, new)}
+            are_served.append("not checked" not in origins)
+            if not are_served[-1]:
+                continue
             if difference := _first_difference(old, new):
                 events.append((session.name, *difference))
             for change, side, other in (("fixed", old, new), ("introduced", new, old)):
@@ -100,7 +108,8 @@ def diff(
 
     map_bundles(compare, sessions, "Comparing", portable=False)
     report_unreadable(sessions, problems)
-    return Diff(frame_of_rows(_EVENTS, events), frame_of_rows(_FINDINGS, findings), len(sessions))
+    frames = frame_of_rows(_EVENTS, events), frame_of_rows(_FINDINGS, findings)
+    return Diff(*frames, are_served.count(True), are_served.count(False))
 
 
 def _only_in(findings: list[Finding], others: list[Finding]) -> Iterator[Finding]:

@@ -82,6 +82,8 @@ def _bundle(setup: Setup, table: str, is_wire: bool, sessions: list[Session]) ->
             summary = Summary.unreadable(session, str(error))
             summaries += [] if is_wire else [summary]
             overview, found = summary.overview, []
+        except TraceError as error:  # from the user's code, which knows only the line
+            raise TraceError(f"{error}\nThe session was {session.name}.") from None
         overviews.append(overview)
         rows += found
         names += [session.name] * len(found)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from hetero_lab.checks.raw import FlawedLine
 from hetero_lab.errors import UnreadableError
@@ -15,7 +15,7 @@ from hetero_lab.wire.outcome import Exit, true_ending
 from hetero_lab.wire.reader import WireReader
 from hetero_lab.wire.registry import Agent, identify, protocol_of
 
-_ENOUGH_TO_IDENTIFY = 40
+_ENOUGH_TO_IDENTIFY = 20
 _GIVE_UP_IDENTIFYING = 2000
 _START_KEPT = 200
 
@@ -95,8 +95,9 @@ class Reading:
 
     def _identify(self) -> Iterator[Batch]:
         held, self._unidentified = self._unidentified, []
-        events = (v for records in held for v in records.values if v and protocol_of(v))
-        self.agent = identify(self._meta, islice(events, _ENOUGH_TO_IDENTIFY))
+        objects = filter(None, chain.from_iterable(records.values for records in held))
+        protocols = filter(None, map(protocol_of, objects))
+        self.agent = identify(self._meta, islice(protocols, _ENOUGH_TO_IDENTIFY))
         self._begin_run()
         for records in held:
             yield from self._take(records)

@@ -49,5 +49,5 @@ def _of_many(summaries: Sequence[Summary], most: int | None) -> list[str]:
     if most is not None and len(broken) > most:
         lines.append(f"… and {len(broken) - most:,} more broken sessions")
     if all(summary.verdict.status == "holds" for summary in summaries):
-        lines.append(summaries[0].verdict.headline)
+        lines.append(summaries[0].verdict._replace(loose_end=None).headline)
     return lines

@@ -33,6 +33,7 @@ class LayerVerdict(NamedTuple):
 class Verdict(NamedTuple):
     layers: tuple[LayerVerdict, ...]
     first_error: Finding | None
+    loose_end: Finding | None  # on the wire: it explains a spinner although every layer holds
 
     @classmethod
     def of(
@@ -44,7 +45,8 @@ class Verdict(NamedTuple):
             LayerVerdict(layer, origin, sum(error.layer == layer for error in errors))
             for layer, origin in zip(PIPELINE, (raw, adapter, persistence), strict=True)
         )
-        return cls(layers, errors[0] if errors else None)
+        loose_end = next((f for f in findings if f.code in ("no-ending", "tool-unanswered")), None)
+        return cls(layers, errors[0] if errors else None, loose_end)
 
     @property
     def broken_layer(self) -> Layer | None:
@@ -71,6 +73,8 @@ class Verdict(NamedTuple):
             return "Not checked: there are no wire facts for this kind of trace."
         if adapter.origin == "not checked":
             return "Adapter and persistence not checked: there is no adapter for this agent."
+        if self.loose_end:
+            return f"All three layers hold. {self.loose_end.message}"
         holds = "All three layers hold. If the chat still looks wrong, look at UI hydration next"
         if adapter.origin == "built-in replay":
             return f"{holds}, or load what the app really did (adapted, rows)."

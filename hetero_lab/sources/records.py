@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import orjson
+import stringzilla
 
 from hetero_lab import limits
 from hetero_lab.errors import UnreadableError
@@ -21,12 +22,19 @@ class Records:
 
     values: Sequence[Object | None]  # None for noise
     lines: Sequence[int]
-    texts: Sequence[bytes]  # as in the file, in valid UTF-8, without the line end
+    source: Sequence[bytes] | bytes  # their texts, or a block that is split only if they are wanted
     flaws: dict[int, Flaw] = field(default_factory=dict)  # by index
     plain: bool = True  # every text is exactly one JSON object
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def texts(self) -> Sequence[bytes]:
+        """As in the file, in valid UTF-8, without the line end."""
+        if isinstance(self.source, bytes):
+            self.source = self.source.replace(b"\r\n", b"\n").split(b"\n")[: len(self)]
+        return self.source
 
     def __getitem__(self, part: slice) -> "Records":
         kept = range(len(self))[part]
@@ -46,14 +54,17 @@ class Records:
 
 def parse_plain(block: bytes, first_line: int) -> tuple[Records, int] | None:
     """A block in which every line is a JSON object, and the number of its lines."""
-    texts = block.splitlines() if b"\r" in block else block.removesuffix(b"\n").split(b"\n")
+    is_ended = block.endswith(b"\n")
+    count = stringzilla.count(block, b"\n") + (not is_ended)
+    # As one array, which takes a quarter less time than line by line.
+    elements = memoryview(block.replace(b"\n", b","))[: len(block) - is_ended]
     try:
-        values = list(map(orjson.loads, texts))
+        values = orjson.loads(b"".join([b"[", elements, b"]"]))
     except orjson.JSONDecodeError:
         return None
-    if set(map(type, values)) != {dict}:
+    if len(values) != count or set(map(type, values)) != {dict}:
         return None
-    return Records(values, range(first_line, first_line + len(texts)), texts), len(texts)
+    return Records(values, range(first_line, first_line + count), block), count
 
 
 class RecordReader:

@@ -1,5 +1,6 @@
 """One recorded session: its stdout and the files beside it."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +42,7 @@ class Session:
     @property
     def is_live_trace(self) -> bool:
         """Whether its recorder writes an exit record when the run is over."""
-        return self.has("meta.json") and Path(self.path).name.startswith(STDOUT)
+        return self.has("meta.json") and os.path.basename(self.path).startswith(STDOUT)
 
     def has(self, name: str) -> bool:
         return self.side_files is not None and name in self.side_files
@@ -79,6 +80,6 @@ class Session:
 
 def file_at(path: str) -> File:
     try:
-        return File(path, Path(path).stat().st_size)
+        return File(path, os.stat(path).st_size)
     except OSError as error:
         raise unreadable(path, error) from error

@@ -116,7 +116,7 @@ class ClaudeReader(WireReader):
             delta = event.get("delta")
             if isinstance(delta, dict) and "partial_json" not in delta:
                 for key, voice in _VOICES:
-                    if (text := delta.get(key)) and isinstance(text, str):
+                    if key in delta and (text := delta[key]) and isinstance(text, str):
                         step = step or self._begin_stream(scope, None, line)
                         self._delta(step, voice, step, line, text)
         elif kind == "message_start":
@@ -276,7 +276,11 @@ def _from_another_process(init: Object, first: Object) -> bool:
 
 
 def _joined(blocks: list[Object], key: str) -> str:
-    return "".join(as_text(block.get(key)) or "" for block in blocks if block.get("type") == key)
+    text = ""
+    for block in blocks:  # nearly always one
+        if block.get("type") == key:
+            text += as_text(block.get(key)) or ""
+    return text
 
 
 def _usage(line: int, value: object) -> Usage | None:

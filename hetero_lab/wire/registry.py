@@ -38,9 +38,9 @@ _CLAUDE_TYPES = ("system", "assistant", "user", "result", "stream_event", "rate_
 _LOOKALIKES = ("cursor", "codebuddy", "qoder")
 
 
-def identify(meta: Object, values: Iterable[Object]) -> Agent:
+def identify(meta: Object, protocols: Iterable[str]) -> Agent:
     """The lines tell the protocol; `meta.json` tells apart the agents that share one."""
-    votes = Counter(filter(None, map(protocol_of, values)))
+    votes = Counter(protocols)
     seen = votes.most_common(1)[0][0] if votes else None
     if seen == "claude-code":
         seen = next((name for name in _LOOKALIKES if name in votes), seen)

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from hetero_lab.adapters.contract import Event
@@ -10,6 +11,7 @@ from hetero_lab.values import Object, as_list, as_object, as_text, objects_in
 from hetero_lab.wire.facts import MAIN, Voice
 
 TERMINAL_TYPES = ("agent_runtime_end", "error")
+_SEQ = attrgetter("seq")
 
 
 def scope_of(data: Object) -> str:
@@ -50,7 +52,7 @@ class Lane:
     )
 
     def bubble_at(self, seq: int) -> int:
-        return max(bisect_right(self.bubbles, seq, key=lambda bubble: bubble.seq) - 1, 0)
+        return bisect_right(self.bubbles, seq, lo=1, key=_SEQ) - 1
 
 
 class Mention(NamedTuple):
