@@ -1,12 +1,14 @@
 """Print every ratio beside its target, as Markdown."""
 
 import argparse
+import compileall
 import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import hetero_lab
 from benchmarks import browser, growth, ratios
 from benchmarks.corpus import Corpora
 
@@ -26,6 +28,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part is called {unknown.pop()}")
+    compileall.compile_dir(Path(hetero_lab.__file__).parent, quiet=1)  # as an install does
     os.environ["TQDM_DISABLE"] = "1"
     libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "orjson", "duckdb"))
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"

@@ -12,7 +12,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from hetero_lab.limits import MIB, room_for_nesting
 from hetero_lab.progress import advance, progress
 
-BUNDLE_BYTES = 4 * MIB
+BUNDLE_BYTES = 3 * MIB
 _LARGE_INPUT = 16 * MIB
 _OVERHEAD = 16_000  # an item costs about as much as this many bytes, however small it is
 _MOST_WORKERS = 7
@@ -143,7 +143,8 @@ class _Workers(Generic[Item, Result]):
                 continue
             # A round trip costs milliseconds: tasks start large, and shrink to finish together.
             share = min(len(self._waiting) // (4 * _worker_count() + 1) + 1, _MOST_BUNDLES_AT_ONCE)
-            if len(self._waiting) > 1:
+            queued = sum(map(len, self._tasks.values())) // _worker_count()
+            if len(self._waiting) > queued + 1:
                 self._submit([self._waiting.popleft() for _ in range(share)])
             advance(sum(item.size for index in indexes for item in self._bundles[index]))
             yield from zip(indexes, task.result(), strict=True)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.loading import Request
-from hetero_lab.pipeline.report import report
 from hetero_lab.sources.discovery import PathLike, Paths
 
 # polars, pandas and the widgets take longer to import than a small trace takes to check.
@@ -79,6 +78,8 @@ class Traces:
         return [session.name for session in self._corpus.sessions]
 
     def __repr__(self) -> str:
+        from hetero_lab.pipeline.report import report
+
         return report(self._corpus.summaries(), _BROKEN_LISTED)
 
     def _repr_html_(self) -> str:

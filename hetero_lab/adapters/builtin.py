@@ -65,9 +65,10 @@ class _Trusted:
             values = list(map(self._read_log.watched, values, lines))
         add_event, add_line = self._output.events.append, self._output.lines.append
         for events, line in zip(map(self._adapter.adapt, values), lines, strict=True):
-            for event in events:
-                add_event(event)
-                add_line(line)
+            if events:
+                for event in events:
+                    add_event(event)
+                    add_line(line)
 
     def finish(self) -> None:
         events = self._adapter.flush()

@@ -36,7 +36,11 @@ def non_null(**fields: Any) -> Object:
 
 
 def picked(source: Object, *keys: str) -> Object:
-    return {key: source[key] for key in keys if key in source}
+    found = {}
+    for key in keys:  # quicker than a comprehension, before Python 3.12
+        if key in source:
+            found[key] = source[key]
+    return found
 
 
 def truthy(value: Any) -> bool:

@@ -14,7 +14,7 @@ from hetero_lab.fields.paths import Path, last_key, show
 from hetero_lab.fields.tally import MOST_KEYS, Tallies, Tally, tally
 from hetero_lab.parallel import map_bundles
 from hetero_lab.pipeline.frames import frame_of_rows
-from hetero_lab.pipeline.jobs import report_unreadable
+from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.values import well_formed
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
@@ -14,10 +14,12 @@ from hetero_lab.fields.layout import Layout, parts_of
 from hetero_lab.fields.paths import FACTS, Path, is_plural, parse, show
 from hetero_lab.fields.projection import ELIDED, Projected, project
 from hetero_lab.parallel import map_bundles
-from hetero_lab.pipeline.jobs import report_unreadable
-from hetero_lab.pipeline.tables import Overview
+from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.values import dumps
+
+if TYPE_CHECKING:
+    from hetero_lab.pipeline.tables import Overview
 
 Name = Path | str  # a path, or one of FACTS
 
@@ -58,7 +60,7 @@ class Column:
 class Facts(NamedTuple):
     """How to get what the wire readers derive."""
 
-    overviews: Callable[[], Sequence[Overview]]
+    overviews: Callable[[], Sequence["Overview"]]
     scopes: Callable[[], pl.Series]
 
 

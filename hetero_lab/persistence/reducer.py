@@ -37,11 +37,13 @@ class MainReducer:
         if "subagent" in data and is_subagent_scoped(data):
             return self._subagents.reduce(kind, data, self._turn.row_id)
         if kind == "stream_chunk":
-            if data.get("chunkType") == "text" and "snapshotMode" not in data and not self._streams:
+            voice = data.get("chunkType")
+            if voice in ("text", "reasoning") and not ("snapshotMode" in data or self._streams):
                 # A short cut through `_on_text`, as most events are this.
-                piece = data.get("content")
+                field = "content" if voice == "text" else "reasoning"
+                piece = data.get(field)
                 if isinstance(piece, str):
-                    self._turn.pieces["content"].append(piece)
+                    self._turn.pieces[field].append(piece)
                 return ()
             return self._on_chunk(data)
         if kind == "stream_start":

@@ -1,19 +1,21 @@
 """Some sessions under one setup, with what has been computed of them so far."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from hetero_lab.errors import TraceError
-from hetero_lab.pipeline.jobs import Result, run_job
 from hetero_lab.pipeline.setup import Setup
-from hetero_lab.pipeline.tables import Overview, Summary
-from hetero_lab.pipeline.threads import may_continue_a_thread, with_own_usage
 from hetero_lab.sources.session import Session
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from hetero_lab.pipeline.jobs import Digest, Result
+    from hetero_lab.pipeline.tables import Overview, Summary
 
 
 class Corpus:
@@ -27,24 +29,24 @@ class Corpus:
 
     def overviews(self) -> list[Overview]:
         if self._overviews is None:
-            self._keep(run_job(self.sessions, self.setup, "overviews"))
+            self._run("overviews")
         return self._overviews or []
 
     def summaries(self) -> list[Summary]:
         if self._summaries is None:
-            self._keep(run_job(self.sessions, self.setup, "summaries"))
+            self._run("summaries")
         return self._summaries or []
 
-    def frame(self, name: str) -> "pl.DataFrame":
+    def frame(self, name: str) -> pl.DataFrame:
         if name not in self._frames:
             self._frames[name] = self._compute(name)
         return self._frames[name]
 
-    def scopes(self) -> "pl.Series":
+    def scopes(self) -> pl.Series:
         """Of every record. Unlike `raw`, this does not hold the text."""
         return self.frame("raw" if "raw" in self._frames else "scopes")["scope"]
 
-    def narrowed(self, keys: Sequence[str | int]) -> "Corpus":
+    def narrowed(self, keys: Sequence[str | int]) -> Corpus:
         indexes = list(dict.fromkeys(map(self.index_of, keys)))
         if not indexes:
             raise TraceError("No session was chosen.")
@@ -80,7 +82,7 @@ class Corpus:
     def _positions(self) -> dict[str, int]:
         return {session.name: index for index, session in enumerate(self.sessions)}
 
-    def _compute(self, name: str) -> "pl.DataFrame":
+    def _compute(self, name: str) -> pl.DataFrame:
         import polars as pl
 
         from hetero_lab.pipeline import frames
@@ -90,12 +92,15 @@ class Corpus:
         if name == "findings":
             return frames.findings_frame(self.summaries())
         digest = partial(frames.frame_of, frames.SCHEMAS[name])
-        results = run_job(self.sessions, self.setup, name, digest)
-        self._keep(results)
-        pieces: list[pl.DataFrame] = [result.table for result in results]
+        pieces: list[pl.DataFrame] = [result.table for result in self._run(name, digest)]
         return pl.concat(pieces)
 
-    def _keep(self, results: list[Result]) -> None:
+    def _run(self, table: str, digest: Digest = lambda columns: None) -> list[Result]:
+        # Imported here, as questions about fields need none of the pipeline.
+        from hetero_lab.pipeline.jobs import run_job
+        from hetero_lab.pipeline.threads import may_continue_a_thread, with_own_usage
+
+        results = run_job(self.sessions, self.setup, table, digest)
         self._overviews = [overview for result in results for overview in result.overviews]
         summaries = [summary for result in results for summary in result.summaries]
         if summaries and self._summaries is None:
@@ -103,3 +108,4 @@ class Corpus:
             if self._whole and any(map(may_continue_a_thread, loaded)):
                 loaded = self._whole.overviews()
             self._summaries = with_own_usage(summaries, loaded)
+        return results

@@ -14,9 +14,9 @@ from hetero_lab.errors import TraceError, UnreadableError
 from hetero_lab.parallel import map_bundles
 from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.frames import SCHEMAS, frame_of_rows
-from hetero_lab.pipeline.jobs import report_unreadable
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.tables import Row
+from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.terminal import safe
 from hetero_lab.values import dumps

@@ -1,12 +1,14 @@
 """The public frames. Their dtypes do not depend on the data."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from hetero_lab.pipeline.tables import Summary
 from hetero_lab.values import well_formed
+
+if TYPE_CHECKING:
+    from hetero_lab.pipeline.tables import Summary
 
 Schema = dict[str, Any]
 _TEXT, _COUNT = pl.String, pl.Int64
@@ -64,12 +66,12 @@ def _series(name: str, values: Sequence[Any], dtype: Any) -> pl.Series:
         return pl.Series(name, [value and well_formed(value) for value in values], dtype)
 
 
-def findings_frame(summaries: Sequence[Summary]) -> pl.DataFrame:
+def findings_frame(summaries: Sequence["Summary"]) -> pl.DataFrame:
     rows = [(s.overview.session, *finding) for s in summaries for finding in s.findings]
     return frame_of_rows(SCHEMAS["findings"], rows)
 
 
-def sessions_frame(summaries: Sequence[Summary]) -> pl.DataFrame:
+def sessions_frame(summaries: Sequence["Summary"]) -> pl.DataFrame:
     rows = []
     for overview, verdict, _ in summaries:
         values = overview._asdict() | {

@@ -1,6 +1,5 @@
 """Work on many sessions, in which one that cannot be read does not stop the others."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,8 +11,10 @@ from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.tables import Overview, Row, Summary
+from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
-from hetero_lab.terminal import safe
+
+Digest = Callable[[list[Sequence[Any]]], Any]  # of the columns of one bundle
 
 _PIPELINE_TABLES: dict[str, Callable[[Analysis], Iterator[Row]]] = {
     "tool_calls": tables.tool_call_rows,
@@ -35,7 +36,7 @@ def run_job(
     sessions: Sequence[Session],
     setup: Setup,
     table: str,
-    digest: Callable[[list[Sequence[Any]]], Any] = lambda columns: None,
+    digest: Digest,
 ) -> list[Result]:
     """`table` is a frame's name, `overviews` or `summaries`. The wire needs no adapter."""
     is_wire = table in ("raw", "scopes", "steps", "overviews")
@@ -51,17 +52,6 @@ def run_job(
     if table != "summaries" or len(sessions) == 1:  # among many, they are findings
         report_unreadable(sessions, problems)
     return results
-
-
-def report_unreadable(sessions: Sequence[Session], problems: Sequence[str]) -> None:
-    """One session alone is refused. Among many, it is left out with a warning."""
-    unopened = (session.problem for session in sessions if session.problem)
-    first, *others = dict.fromkeys([*problems, *unopened]) or [None]
-    if first and len(sessions) == 1:
-        raise TraceError(first)
-    if first:
-        more = f" (and {len(others)} more; see the findings)" if others else ""
-        warnings.warn(safe(f"Left out: {first}{more}"), stacklevel=2)
 
 
 def _bundle(setup: Setup, table: str, is_wire: bool, sessions: list[Session]) -> Result:

@@ -7,6 +7,7 @@ from hetero_lab.checks.finding import PIPELINE, Finding, Layer
 from hetero_lab.pipeline.setup import Origin
 
 _SEVERITIES = ("error", "warning", "info")
+_LOOSE_ENDS = ("no-ending", "tool-unanswered")
 _LAYERS = (*PIPELINE, "dispatch")
 
 
@@ -45,7 +46,8 @@ class Verdict(NamedTuple):
             LayerVerdict(layer, origin, sum(error.layer == layer for error in errors))
             for layer, origin in zip(PIPELINE, (raw, adapter, persistence), strict=True)
         )
-        loose_end = next((f for f in findings if f.code in ("no-ending", "tool-unanswered")), None)
+        loose = (f for code in _LOOSE_ENDS for f in findings if f.code == code)
+        loose_end = next(loose, None)
         return cls(layers, errors[0] if errors else None, loose_end)
 
     @property

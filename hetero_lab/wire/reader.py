@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
+from operator import length_hint
 from typing import Any
 
 from hetero_lab.sources.framing import Flaw
@@ -37,18 +38,16 @@ class WireReader:
         """Returns how many records belong to this run: fewer than all if another begins."""
         taken = len(records)
         on_event = self._on_event
-        for index, (line, value) in enumerate(zip(records.lines, records.values, strict=True)):
-            if value is not None:
-                try:
+        values = iter(records.values)
+        try:
+            for line, value in zip(records.lines, values, strict=True):
+                if value is not None:
                     on_event(line, value)
-                except NewRun:
-                    taken = index
-                    break
-        self._facts.garbled_lines.update(
-            records.lines[index]
-            for index, flaw in records.flaws.items()
-            if index < taken and flaw in _RECOVERED
-        )
+        except NewRun:
+            taken -= length_hint(values) + 1
+        for index, flaw in records.flaws.items():
+            if index < taken and flaw in _RECOVERED:
+                self._facts.garbled_lines.add(records.lines[index])
         return taken
 
     def facts(self) -> Facts:

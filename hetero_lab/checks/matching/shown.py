@@ -71,13 +71,14 @@ class Shown:
         self.results: dict[str, list[Mention]] = {}
         self.run_usage: list[int] = []
         self.terminals: list[int] = []
-        main = self.lanes[MAIN].chunks["text"]
+        texts, thoughts = self.lanes[MAIN].chunks.values()
         for seq, event in enumerate(events):
             data = event["data"]
-            # Most events are plain text deltas.
-            if len(data) == 2 and data.get("chunkType") == "text":
-                text = data.get("content")
-                if isinstance(text, str) and event["type"] == "stream_chunk":
+            # Most events are plain deltas.
+            if len(data) == 2 and (voice := data.get("chunkType")) in ("text", "reasoning"):
+                main, key = (texts, "content") if voice == "text" else (thoughts, "reasoning")
+                text = data.get(key)
+                if text and isinstance(text, str) and event["type"] == "stream_chunk":
                     main.texts.append(text)
                     main.seqs.append(seq)
             elif (kind := event["type"]) not in ("stream_end", "tool_start", "tool_end"):
