@@ -36,9 +36,7 @@ export function chat({ cursor, commands }) {
       if (cursor.rowId ? id === cursor.rowId : isTouched) focus = element;
     }
     const rest = (count, where) => count > 0 && el(".empty", null, counted(count, `${where} row`));
-    const hadFocus = list.contains(document.activeElement);
     fill(list, rest(chat.earlier, "earlier"), [...shown.values()], rest(chat.later, "later"));
-    if (hadFocus) list.focus({ preventScroll: true });
     const end = focus ? focus.offsetTop + focus.offsetHeight + 24 : list.scrollHeight;
     list.scrollTop = end - list.clientHeight;
   });

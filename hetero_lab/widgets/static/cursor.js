@@ -150,6 +150,6 @@ export class Cursor extends EventTarget {
     this.emit("moment");
     while (this.#queued.length && !this.#isTravelling) this.move(this.#queued.shift());
     if (this.#isTravelling) return;
-    this.#moments.prefetch(() => [this.moment, this.#lastMove]).catch(this.report);
+    this.#moments.prefetch(this.moment, this.#lastMove).catch(this.report);
   }
 }

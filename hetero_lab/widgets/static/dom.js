@@ -12,12 +12,34 @@ export function el(selector, properties, ...children) {
     } else if (name.includes("-")) element.setAttribute(name, value);
     else element[name] = value;
   }
-  return fill(element, children);
+  element.append(...present(children));
+  return element;
 }
 
-export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
-  return element;
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+/** Children that stay are not touched, so the browser need not lay them out again. */
+export function fill(parent, ...children) {
+  const wanted = present(children);
+  const staying = new Set(wanted);
+  for (const child of [...parent.childNodes]) {
+    if (staying.has(child)) continue;
+    // Otherwise the focus would fall to the page, and the next key go to the notebook.
+    if (child.contains(document.activeElement)) takeFocus(parent);
+    child.remove();
+  }
+  let next = parent.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else if (next) next.before(child);
+    else parent.append(child);
+  }
+  return parent;
+}
+
+/** Back to the widget that holds this element, where the keys work. */
+export function takeFocus(element) {
+  element.closest(".hl-root").focus({ preventScroll: true });
 }
 
 /** A click does not also count as one on the row around it. */

@@ -61,7 +61,7 @@ export function heat({ model, cursor }, showCall) {
     behind.reset((start) => cursor.ask("behind", { ...asked, start }));
     places.table.element.hidden = false;
     places.table.reveal(0);
-    table.draw();
+    table.drawAnew();
   }
 
   const box = (label, placeholder, oncommit) => pathInput(cursor, { label, placeholder, oncommit });

@@ -4,7 +4,7 @@ import { button, counted, el, figure, fill, press } from "./dom.js";
 import { findingDetails } from "./findings.js";
 import { tree } from "./tree.js";
 
-const EVENTS_OPEN = 4;
+const ACCOMPANYING = /^tool_start|^\w+_end\b/; // these repeat another event, and start closed
 
 export function inspector({ cursor, commands }) {
   let isUntouched = false;
@@ -32,7 +32,7 @@ export function inspector({ cursor, commands }) {
     return place;
   }
 
-  function event({ seq, name, placed, tree: root }, index) {
+  function event({ seq, name, placed, tree: root }, _, all) {
     const source = { kind: "event", record: cursor.moment.record, key: seq };
     const where = placed ? "" : " · no line of its own";
     const title = el(
@@ -43,7 +43,7 @@ export function inspector({ cursor, commands }) {
     );
     return el(
       "details",
-      { open: index < EVENTS_OPEN },
+      { open: all.length === 1 || !ACCOMPANYING.test(name) },
       title,
       el(".branch", null, tree(root, source, cursor)),
     );
@@ -51,7 +51,6 @@ export function inspector({ cursor, commands }) {
 
   function draw() {
     const { moment, rowId, saved } = cursor;
-    const hadFocus = element.contains(document.activeElement);
     const at = { record: moment.record };
     element.hidden = false;
     press(untouched, isUntouched);
@@ -73,7 +72,6 @@ export function inspector({ cursor, commands }) {
       fill(other, findings, moment.events.map(event), more && el(".empty", null, more));
     }
     record.scrollTop = other.scrollTop = 0;
-    if (hadFocus) record.focus({ preventScroll: true });
   }
 
   cursor.on("moment", draw);

@@ -1,6 +1,6 @@
 // The keys, and the sheet that lists them.
 
-import { el } from "./dom.js";
+import { el, takeFocus } from "./dom.js";
 import { TABS } from "./tabs.js";
 
 const LABELS = { ArrowDown: "↓", ArrowUp: "↑", ArrowRight: "→", ArrowLeft: "←" };
@@ -49,7 +49,7 @@ export function bindKeys(root, cursor, commands) {
     if (key === "Escape") {
       if (!isTyping && sheet.hidden) return; // back to the notebook
       sheet.hidden = true;
-      root.focus({ preventScroll: true });
+      takeFocus(root);
     }
     // In the notebook, plain letters cut and delete cells.
     event.stopPropagation();

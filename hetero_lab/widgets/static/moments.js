@@ -1,14 +1,16 @@
 // What the views show at each record, fetched ahead of the keys that will ask for it.
 
 const MOST_HELD = 500;
-const LOW_WATER = 12;
-const AHEAD = 16;
+const LOW_WATER = 8;
+const AHEAD = 12;
+const REST_MS = 100;
 
 export class Moments {
   #ask;
   #lines;
   #held = new Map();
   #isPrefetching = false;
+  #prefetches = 0;
 
   /** `ask(given)` puts the question. Rows that come with an answer go to the pages `lines`. */
   constructor(ask, lines) {
@@ -33,27 +35,24 @@ export class Moments {
     return this.#fetch({ paths: [[record, "", 1]] });
   }
 
-  /** One step by every move, and many by the last one. `now()` gives the moment and that move. */
-  async prefetch(now) {
-    if (this.#isPrefetching) return;
-    this.#isPrefetching = true;
-    try {
-      for (let paths; this.#lines && (paths = this.#lacking(...now())).length; ) {
-        await this.#fetch({ paths });
-      }
-    } finally {
-      this.#isPrefetching = false;
-    }
-  }
-
-  #lacking(moment, lastMove) {
+  /** Far ahead by the last move at once; one step by every other once the keys are at rest. */
+  async prefetch(moment, lastMove) {
+    const ticket = ++this.#prefetches;
     let frontier = moment.moves[lastMove];
     for (let ahead = 0; ahead < LOW_WATER && this.#held.has(frontier); ahead++) {
       frontier = this.#held.get(frontier).moves[lastMove];
     }
-    const paths = Object.values(moment.moves).map((record) => [record, "", 1]);
-    paths.push([frontier, lastMove, AHEAD]);
-    return paths.filter(([record]) => record !== undefined && !this.#held.has(record));
+    await this.#fetchLacking([[frontier, lastMove, AHEAD]]);
+    await new Promise((resolve) => setTimeout(resolve, REST_MS));
+    if (ticket !== this.#prefetches) return;
+    await this.#fetchLacking(Object.values(moment.moves).map((record) => [record, "", 1]));
+  }
+
+  async #fetchLacking(wanted) {
+    const paths = wanted.filter(([record]) => record !== undefined && !this.#held.has(record));
+    if (!paths.length || this.#isPrefetching || !this.#lines) return;
+    this.#isPrefetching = true;
+    await this.#fetch({ paths }).finally(() => (this.#isPrefetching = false));
   }
 
   async #fetch(given) {

@@ -1,12 +1,12 @@
 // Problems and results in words, and a sign that Python is taking its time.
 
-import { button, el, fill } from "./dom.js";
+import { button, el, fill, takeFocus } from "./dom.js";
 
 export function notice({ cursor, kernel }) {
   const element = el(".notice", { hidden: true, role: "alert" });
   const waiting = el(".waiting", { hidden: true }, el("span.spinner"), "Waiting for the kernel…");
   const dismiss = () => {
-    element.closest(".hl-root").focus({ preventScroll: true });
+    takeFocus(element);
     element.hidden = true;
   };
   let outlastsMoves = false;

@@ -1,7 +1,7 @@
 // The three panes, with the bar that moves their cursor and says where it is.
 
 import { chat } from "./chat.js";
-import { button, el, fill, press, withShortIds } from "./dom.js";
+import { button, el, fill, press, takeFocus, withShortIds } from "./dom.js";
 import { lines } from "./lines.js";
 
 const MOVES = [
@@ -37,7 +37,7 @@ export function panes(context) {
     box.onkeydown = (event) => {
       if (event.key !== "Enter" || event.isComposing) return;
       event.stopPropagation();
-      box.closest(".hl-root").focus({ preventScroll: true });
+      takeFocus(box);
       act(event);
     };
   };

@@ -1,6 +1,6 @@
 // The list of sessions, with search and filters.
 
-import { counted, el, figure, fill } from "./dom.js";
+import { counted, el, figure, fill, takeFocus } from "./dom.js";
 import { Pages } from "./pages.js";
 import { Table, text } from "./table.js";
 
@@ -22,7 +22,6 @@ export function sessionPicker(cursor) {
   );
   const total = el("span.dim");
   let highlighted = 0;
-  let opener = null;
 
   const table = new Table("sessions", pages, {
     columns: COLUMNS,
@@ -65,11 +64,10 @@ export function sessionPicker(cursor) {
 
   function toggle() {
     if (!element.hidden) {
-      opener.focus({ preventScroll: true });
+      takeFocus(element);
       element.hidden = true;
       return;
     }
-    opener = element.closest(".hl-root");
     element.hidden = false;
     search.select();
     search.focus();

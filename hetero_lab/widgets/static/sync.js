@@ -1,6 +1,6 @@
 // Keeps the cursor and the Python selection equal, and follows a session that grows.
 
-const SETTLE_MS = 60;
+const SETTLE_MS = 150;
 const POLL_MS = 400;
 
 export function save(model, values) {

@@ -13,6 +13,7 @@ export class Table {
   #rows = el(".rows", { role: "rowgroup" });
   #spacer = el(".spacer", null, this.#rows);
   #scroller = el(".scroller", { tabIndex: -1 }, this.#spacer);
+  #drawn = new Map(); // the visible elements, by their row
   #height = 0;
   #wanted = null;
 
@@ -51,6 +52,12 @@ export class Table {
     this.draw();
   }
 
+  /** For when cells depend on more than their row. */
+  drawAnew() {
+    this.#drawn.clear();
+    this.draw();
+  }
+
   /** A hidden table asks for nothing. */
   draw() {
     if (!this.#height) return;
@@ -66,9 +73,8 @@ export class Table {
     const end = Math.min(first + this.visibleRows + 2 * SPARE_ROWS + 1, count);
     this.#rows.style.top = `${top - top * scale + first * rowHeight}px`;
     const rows = Array.from({ length: Math.max(end - first, 0) }, (_, at) => this.#row(first + at));
-    const hadFocus = this.#rows.contains(document.activeElement);
+    this.#drawn = new Map(rows.map((element, at) => [this.#pages.row(first + at), element]));
     fill(this.#rows, rows, !count && el(".empty", null, latest ? empty() : ""));
-    if (hadFocus) this.#scroller.focus({ preventScroll: true });
     if (!count) this.#pages.row(0);
   }
 
@@ -89,13 +95,14 @@ export class Table {
     const { cells, pick, isCurrent, rowProperties } = this.#options;
     const row = this.#pages.row(index);
     if (!row) return el(".row");
-    const properties = {
-      role: "row",
-      "aria-current": Boolean(isCurrent?.(row, index)),
-      onclick: pick && (() => pick(row, index)),
-      ...rowProperties?.(row),
-    };
-    return el(pick ? ".row.pickable" : ".row", properties, cells(row, index));
+    let element = this.#drawn.get(row);
+    if (!element) {
+      const onclick = pick && (() => pick(row, index));
+      const properties = { role: "row", onclick, ...rowProperties?.(row) };
+      element = el(pick ? ".row.pickable" : ".row", properties, cells(row, index));
+    }
+    element.setAttribute("aria-current", Boolean(isCurrent?.(row, index)));
+    return element;
   }
 }
 

@@ -1,6 +1,6 @@
 // The tables under the panes, one at a time.
 
-import { button, el, figure, fill } from "./dom.js";
+import { button, el, figure, fill, takeFocus } from "./dom.js";
 import { save } from "./sync.js";
 
 export const TABS = {
@@ -27,7 +27,7 @@ export function tabs({ model, cursor, commands }, views) {
       const hadFocus = views[name].contains(document.activeElement);
       views[name].hidden = name !== model.get("tab");
       tab.setAttribute("aria-selected", !views[name].hidden);
-      if (hadFocus && views[name].hidden) tab.closest(".hl-root").focus({ preventScroll: true });
+      if (hadFocus && views[name].hidden) takeFocus(tab);
     }
   }
 

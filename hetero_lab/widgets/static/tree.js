@@ -27,13 +27,12 @@ export function tree(root, source, cursor, tabulate) {
   function entry(node, pointer, dottedPath) {
     const path = dottedPath.replace(/^\./, "");
     const key = tabulate
-      ? button(".key", node.key, `Tabulate ${path}`, () => tabulate(path), { tabIndex: -1 })
+      ? button(".key", node.key, `Tabulate ${path}`, () => tabulate(path))
       : el("span.key", { title: path }, node.key);
-    const copy = copyButton("copy path", path, path);
-    if (node.text !== undefined || !node.size)
-      return el(".entry", null, key, leaf(node, pointer), copy);
+    const isLeaf = node.text !== undefined || !node.size;
+    if (isLeaf) return el(".entry", { "data-path": path }, key, leaf(node, pointer));
     const size = node.type === "array" ? `[${figure(node.size)}]` : `{${figure(node.size)}}`;
-    const title = el("summary.entry", null, key, el("span.dim", null, size), copy);
+    const title = el("summary.entry", { "data-path": path }, key, el("span.dim", null, size));
     const inner = el(".branch", null, children(node, pointer, dottedPath));
     const branch = el("details", { open: Boolean(node.children) }, title, inner);
     if (!node.children)
@@ -80,5 +79,18 @@ export function tree(root, source, cursor, tabulate) {
     );
   }
 
-  return el(".tree", null, root.children?.length ? children(root, [], "") : leaf(root, []));
+  const element = el(
+    ".tree",
+    null,
+    root.children?.length ? children(root, [], "") : leaf(root, []),
+  );
+  for (const kind of ["pointerover", "focusin"]) element.addEventListener(kind, offerCopy);
+  return element;
+}
+
+/** Made when wanted: a button on every entry would slow each key. */
+function offerCopy({ target }) {
+  const entry = target.closest(".hl-entry");
+  if (!entry || entry.querySelector(".hl-copy")) return;
+  entry.append(copyButton("copy path", entry.dataset.path, entry.dataset.path));
 }
