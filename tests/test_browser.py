@@ -213,4 +213,4 @@ def test_the_server_wants_its_token_and_git_ignores_the_notebooks(lab):
     with lab.browser.new_context() as context:
         assert context.request.get(f"{lab.origin}/api/contents").status == 403
     assert (lab.notebooks / ".gitignore").read_text() == "*\n"
-    assert len(list(lab.notebooks.glob("0*.ipynb"))) == 8
+    assert len(list(lab.notebooks.glob("0?-*.ipynb"))) == 8

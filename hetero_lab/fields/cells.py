@@ -50,9 +50,10 @@ def labels(cells: pl.Series, *, plural: bool) -> pl.Series:
     return _recoded(cells, distinct, pl.Series(lists, dtype=pl.List(pl.String)))
 
 
-def typed(cells: pl.Series, *, plural: bool) -> pl.Series:
+def typed(cells: pl.Series, *, plural: bool, only: pl.Series | None = None) -> pl.Series:
     """Booleans, integers or floats if all values are; otherwise text. Null and absent are null."""
     distinct = cells.drop_nulls().unique()
+    cells = cells if only is None else cells.gather(only)  # all of them settle the dtype
     values = list(map(loads, distinct))
     flat = [value for group in values for value in group] if plural else values
     types = set(map(type, flat)) - {type(None)}

@@ -1,6 +1,7 @@
 """The columns that have been read so far, so that a second question costs no reading."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -56,6 +57,9 @@ class Column:
     def typed(self) -> pl.Series:
         return cells.typed(self.cells, plural=self.plural)
 
+    def typed_at(self, records: pl.Series) -> pl.Series:
+        return cells.typed(self.cells, plural=self.plural, only=records)
+
 
 class Facts(NamedTuple):
     """How to get what the wire readers derive."""
@@ -97,6 +101,15 @@ class Columns:
             if isinstance(name, str):
                 self._columns[name] = Column(self._fact_cells(name))
         return {name: self._columns[name] for name in wanted}
+
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        """What is read within is not kept: a search reads hundreds of columns."""
+        before = dict(self._columns)
+        try:
+            yield
+        finally:
+            self._columns = before
 
     def require(self, columns: dict[Name, Column]) -> dict[Name, Column]:
         for name, column in columns.items():

@@ -100,17 +100,20 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
             "so there is nothing to separate."
         )
     own = {parse(text) for text in paths_in(expression(truth)) if not text.startswith("@")}
-    candidates = [
-        (path, tally)
+    allowed = {
+        path: tally
         for path, tally in columns.census.paths.items()
         if path not in own and not is_id_or_time(path, tally)
-    ]
+    }
+    candidates = [(p, tally) for p, tally in allowed.items() if not _is_implied(p, allowed)]
     search = _Search(true)
     with progress("Testing fields", len(candidates), " fields"):
         for start in range(0, len(candidates), _PATHS_AT_ONCE):
             batch = candidates[start : start + _PATHS_AT_ONCE]
             # In a context of its own, or the bytes read would be counted as fields.
-            frame = Context().run(cases.frame, [show(path) for path, _ in batch]).filter(counted)
+            with columns.briefly():
+                frame = Context().run(cases.frame, [show(path) for path, _ in batch])
+            frame = frame.filter(counted)
             dtypes = frame.schema
             tests = [t for path, tally in batch for t in _tests(path, tally, dtypes[show(path)])]
             outcomes = frame.select(pl.sql_expr(t.sql).alias(str(n)) for n, t in enumerate(tests))
@@ -122,14 +125,27 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
     )
 
 
+def _is_implied(path: Path, allowed: dict[Path, Tally]) -> bool:
+    """It has no values to test and occurs wherever its parent does, whose tests are simpler."""
+    tally, parent = allowed[path], allowed.get(path[:-1])
+    if parent is None or parent.events != tally.events or "null" in parent.types | tally.types:
+        return False
+    return not states_of(path, tally) and not _few_numbers(tally)
+
+
+def _few_numbers(tally: Tally) -> list[str]:
+    values = [value for value in tally.values or () if value != "null"]
+    return values if "number" in tally.types and len(values) <= _FEW_NUMBERS else []
+
+
 def _tests(path: Path, tally: Tally, dtype: pl.DataType) -> Iterator[Test]:
     name, depth = sql_name(show(path)), len(path)
     is_prose = "string" in tally.types and not states_of(path, tally)
     yield Test(depth + 2 + 4 * is_prose, f"{name} IS NOT NULL", name)
     yield Test(depth + 6 + 4 * is_prose, f"{name} IS NULL", name)
     values, cost = states_of(path, tally), depth
-    if not values and dtype == pl.Int64 and len(tally.values or ()) <= _FEW_NUMBERS:
-        values, cost = [value for value in tally.values or () if value != "null"], depth + 8
+    if not values and dtype == pl.Int64:
+        values, cost = _few_numbers(tally), depth + 8
     inner = dtype.inner if isinstance(dtype, pl.List) else dtype
     for cell in values:
         value = loads(cell)

@@ -189,6 +189,7 @@ class _Node:
     """The values at one place in a record, and the paths, by index, that go on from there."""
 
     def __init__(self, paths: dict[int, Path]) -> None:
+        self._indexes = list(paths)
         self._ending = [index for index, path in paths.items() if not path]
         self._walked: dict[int, Path] = {}
         by_key: dict[str, dict[int, Path]] = {}
@@ -209,6 +210,9 @@ class _Node:
         self.type: Any = msgspec.Raw if self._is_kept_whole else struct | _OTHER_JSON
 
     def collect(self, values: list[Any], found: dict[int, Sequence[Any]]) -> None:
+        if not any(values):  # most paths are absent from most blocks
+            found.update(dict.fromkeys(self._indexes, [_ABSENT] * len(values)))
+            return
         found.update(dict.fromkeys(self._ending, values))
         if self._walked:
             parsed = [

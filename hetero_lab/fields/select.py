@@ -49,7 +49,7 @@ class Cases:
             if isinstance(name, str) and name != "@scope":
                 series.append(columns.session_fact(name))
             else:
-                series.append(found[name].typed.gather(self._last_record(name)).alias(text))
+                series.append(found[name].typed_at(self._last_record(name)).alias(text))
         return pl.DataFrame(series, height=len(columns.sessions))
 
     def session_index(self) -> pl.Series:

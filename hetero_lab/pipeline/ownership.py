@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hetero_lab.checks.matching.shown import Shown
 from hetero_lab.errors import TraceError
+from hetero_lab.parallel import bulk_work
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import RunKey, Setup, started_at, time_in
 from hetero_lab.sources.dumps import Dump, read_dump
@@ -101,6 +102,7 @@ class _Run:
         return -len(self.facts.content)  # the run of which the least is left unexplained
 
 
+@bulk_work()
 def attach_app_output(
     setup: Setup, sessions: Sequence[Session], dump_path: str | None, export_path: str | None
 ) -> None:
