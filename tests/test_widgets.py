@@ -8,7 +8,18 @@ import sys
 
 import ipywidgets
 import pytest
-from support import assistant, init, result, sample, tool_result, tool_use, write_lines
+from support import (
+    assistant,
+    init,
+    result,
+    sample,
+    sample_events,
+    tool_result,
+    tool_use,
+    unified_events,
+    write_dump,
+    write_lines,
+)
 
 import hetero_lab as hl
 
@@ -76,6 +87,17 @@ def test_the_chat_is_as_it_stood(samples):
         [True, False, True],
         [False, False, False],
     ]
+
+
+def test_doubled_text_in_a_dump_points_at_its_bubble(tmp_path):
+    events = unified_events("read-image")
+    last = max(at for at, event in enumerate(events) if event["data"].get("chunkType") == "text")
+    block = sample_events("read-image")[events[last]["line"]]["message"]["content"][0]["text"]
+    events.insert(last + 1, events[last] | {"data": {"chunkType": "text", "content": block}})
+    bench = hl.load(sample("read-image"), adapted=write_dump(tmp_path / "d.json", events)).explore()
+    (moment,) = bench.ask("moments", line=bench.line)["moments"]
+    (blamed,) = (b for b in chat_at(bench, bench.line) if b["id"] in moment["chat"]["touched"])
+    assert blamed["text"] == 2 * block
 
 
 def test_the_first_missing_hop_is_plain(samples):

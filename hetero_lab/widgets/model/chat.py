@@ -37,6 +37,7 @@ class Chat:
             rows = self._answered_late(rows, line, seq) + rows
             if seq != before:
                 touched = [row for row in rows if row != history.row_at(row["id"], before)]
+            touched = touched or self._blamed(rows, line)
         due = [] if saved else self._failures_due(line, seq)
         if saved:
             keys = [_key(row) for row in touched or rows[-1:]]
@@ -68,6 +69,15 @@ class Chat:
         missing = sorted(ids - {row["id"] for row in rows})
         found = (self._history.row_at(row_id, seq) for row_id in missing if self._history)
         return list(filter(None, found))
+
+    def _blamed(self, rows: list[Object], line: int) -> list[Object]:
+        """The rows that an error on this line is about, for when the line itself changed none."""
+        errors = [f for f in self._snapshot.findings.at(line) if f.severity == "error"]
+        keys: set[object] = {("call", error.call_id) for error in errors if error.call_id}
+        if errors and not keys:
+            steps = (s for s in self._snapshot.steps if s.first_line <= line <= s.last_line)
+            keys = {("assistant", step.message_id) for step in steps}
+        return [row for row in rows if _key(row) in keys]
 
     def _failures_due(self, line: int, seq: int) -> list[Object]:
         """The executor holds an error back until the run is over. Its card is this line's doing."""

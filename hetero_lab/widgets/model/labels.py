@@ -12,8 +12,20 @@ GIST_LENGTH = 160
 # The keys that say most about an object, best first.
 _TELLING = (
     *("text", "thinking", "reasoning", "partial_json", "command", "file_path", "pattern", "query"),
-    *("description", "subject", "error", "message", "content", "result", "delta", "stop_reason"),
-    *("content_block", "event", "item", "params", "msg", "rate_limit_info", "changes", "path"),
+    *("description", "subject", "message", "error", "content", "result", "delta", "stop_reason"),
+    *(
+        "content_block",
+        "event",
+        "item",
+        "params",
+        "msg",
+        "part",
+        "payload",
+        "update",
+        "rate_limit_info",
+        "changes",
+        "path",
+    ),
     *("status", "name", "tool_name", "id", "model", "items", "todos", "usage", "output_tokens"),
 )
 _NAMED_BY_VALUE = ("status", "stop_reason", "output_tokens")

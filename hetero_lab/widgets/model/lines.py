@@ -4,6 +4,7 @@ from itertools import groupby
 
 from hetero_lab.checks.matching.shown import scope_of
 from hetero_lab.values import Object, as_text
+from hetero_lab.widgets.model.events import PlacedRun
 from hetero_lab.widgets.model.labels import cut, event_label, gist, record_kind
 from hetero_lab.widgets.model.paging import page
 from hetero_lab.widgets.model.snapshot import Snapshot
@@ -48,10 +49,14 @@ def _events(snapshot: Snapshot, first: int, last: int) -> list[Object] | None:
     if run is None or run.judged.run.adapter_origin == "not checked":
         return None
     labels = (
-        (*event_label(run.events[seq]), scope_of(run.events[seq]["data"]) != MAIN)
-        for seq in run.seqs_between(first, last)
+        (*event_label(run.events[seq]), _marks(run, seq)) for seq in run.seqs_between(first, last)
     )
     return [
-        {"name": name, "detail": detail, "subagent": subagent, "count": len(list(same))}
-        for (name, detail, subagent), same in groupby(labels)
+        {"name": name, "detail": detail, **marks, "count": len(list(same))}
+        for (name, detail, marks), same in groupby(labels)
     ][:_EVENTS_NAMED]
+
+
+def _marks(run: PlacedRun, seq: int) -> dict[str, bool]:
+    in_subagent = scope_of(run.events[seq]["data"]) != MAIN
+    return {"subagent": in_subagent, "placed": run.judged.lines[seq] is not None}

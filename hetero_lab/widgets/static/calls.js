@@ -37,7 +37,7 @@ export function calls({ model, cursor }) {
       ["Tool", "minmax(60px, 1.1fr)"],
       [el("span.split", null, "Input", filter), "minmax(130px, 2fr)"],
       ["Scope", "minmax(40px, 0.5fr)"],
-      ...HOPS.map(([title, hint]) => [title, title.length > 7 ? "72px" : "64px", { hint }]),
+      ...HOPS.map(([title, hint]) => [title, "72px", { hint }]),
     ],
     cells: (row) => [
       el(

@@ -53,7 +53,12 @@ function raw({ kind, count, gist, scope, step, flaw }) {
 function adapted(events) {
   if (!events?.length) return el("span.nothing", null, events ? "no event" : "no adapter");
   const label = ({ name, detail, subagent }) => `${subagent ? "↳ " : ""}${name} ${detail}`.trim();
-  const chip = (event) =>
-    el("span.event", { "data-name": event.name }, label(event), times(event.count));
-  return el("span.events", { title: events.map(label).join("\n") }, events.map(chip));
+  const chip = (event) => {
+    const marks = { "data-name": event.name, "data-placed": event.placed };
+    return el("span.event", marks, label(event), times(event.count));
+  };
+  const titles = events.map(
+    (event) => label(event) + (event.placed ? "" : " (no line of its own)"),
+  );
+  return el("span.events", { title: titles.join("\n") }, events.map(chip));
 }

@@ -4,10 +4,12 @@ import { button, el, figure, fill, severitySign } from "./dom.js";
 
 const NARROWEST = 8; // lines
 const DRAG_PIXELS = 5;
+const DIGIT_PIXELS = 8;
 
 export function timeline({ cursor, commands }) {
   let first = 1;
   let last = 1;
+  let pixelsPerLine = 0;
   let isZoomed = false;
   let isAsking = false;
   let isOutdated = false;
@@ -44,6 +46,7 @@ export function timeline({ cursor, commands }) {
     isAsking = true;
     const answer = await cursor.ask("timeline", { first, last }).finally(() => (isAsking = false));
     if (isOutdated) return draw();
+    pixelsPerLine = (overlay.clientWidth || window.innerWidth / 2) / (last - first + 1);
     fill(range, isZoomed && `${figure(first)}–${figure(last)}`);
     fill(marks, answer.marks.map(mark));
     const more = answer.hidden > 0 && el(".empty", null, `${answer.hidden} more lanes: zoom in.`);
@@ -65,7 +68,8 @@ export function timeline({ cursor, commands }) {
       "data-state": state,
       "data-line": count === 1 ? from : null,
     };
-    return el(selector, properties, el("span", null, noun === "Step" && count === 1 && label));
+    const fits = (right - left + 1) * pixelsPerLine > label.length * DIGIT_PIXELS;
+    return el(selector, properties, noun === "Step" && count === 1 && fits && label);
   }
 
   function lane({ name, steps, tracks }) {
