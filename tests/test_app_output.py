@@ -207,3 +207,55 @@ def test_a_dump_given_as_the_trace_is_named(dump):
     traces = hl.load(hl.samples() / ".dumps" / dump)
     assert traces.sessions["agent", "verdict"].row(0) == ("unified-events", "not checked")
     assert "as `adapted`" in repr(traces)
+
+
+def message_list(rows):
+    return [row for row in rows if not row.get("threadId")]
+
+
+@pytest.mark.parametrize("shape", [account_export, topic_export, message_list])
+@pytest.mark.parametrize("parent", [None, "parallel-tools_msg_user"])
+def test_a_tool_row_with_no_assistant_above_it(tmp_path, shape, parent):
+    rows = rows_of("parallel-tools")
+    [row for row in rows if row["role"] == "tool"][4]["parentId"] = parent
+    traces = hl.load(sample("parallel-tools"), rows=write(tmp_path, shape(rows)))
+    assert codes(traces) == ["tool-row-orphan"]
+
+
+def test_a_page_that_goes_on_after_a_call_must_have_its_row(tmp_path):
+    rows = [row for row in rows_of("read-image") if row["role"] != "tool"]
+    traces = hl.load(sample("read-image"), rows=write(tmp_path, message_list(rows)))
+    assert codes(traces) == ["tool-row-missing"]
+
+
+@pytest.mark.parametrize("shape", [account_export, topic_view])
+def test_any_row_of_a_thread_is_known_without_it(tmp_path, shape):
+    rows = rows_of("subagents-parallel")
+    for stray in (row for row in rows if row.get("threadId")):
+        export = shape([row | {"threadId": None} if row is stray else row for row in rows])
+        traces = hl.load(sample("subagents-parallel"), rows=write(tmp_path, export))
+        assert codes(traces) == ["subagent-row-in-main"]
+
+
+@pytest.mark.parametrize("shape", [account_export, topic_export])
+def test_the_rows_of_a_run_that_said_nothing_are_accepted(tmp_path, shape):
+    export = write(tmp_path, shape(rows_of("codex-auth-401")))
+    assert errors(hl.load(sample("codex-auth-401"), rows=export)) == []
+
+
+def test_a_dump_whose_short_texts_are_doubled_is_not_refused(tmp_path):
+    name = "codex-resume-first-turn"
+    events = [e for e in unified_events(name) for _ in range(1 + ("chunkType" in e["data"]))]
+    traces = hl.load(sample(name), adapted=write_dump(tmp_path / "d.json", events))
+    assert [code for code, _ in errors(traces)] == ["text-duplicated"]
+
+
+def test_the_older_shape_shows_that_a_last_line_gave_no_event(tmp_path):
+    raw = sample_events("read-image")[:20]
+    events = [event for event in unified_events("read-image") if event["line"] < 20]
+    entries = [
+        {"rawLine": value, "adaptedEvents": [e for e in events if e["line"] == line]}
+        for line, value in enumerate(raw, 1)
+    ]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", raw), adapted=write(tmp_path, entries))
+    assert errors(traces) == [("tool-result-lost", 20)]

@@ -311,3 +311,61 @@ def test_a_killed_run_holds_and_says_what_it_was_waiting_for():
     verdict = repr(hl.load(sample("sigkill-mid-tool")))
     assert "All three layers hold" in verdict
     assert "waiting for the result of the" in verdict
+
+
+def test_a_block_repeated_after_its_call_is_blamed_on_its_step(judge):
+    events = unified_events("max-turns")
+    texts = [e for e in events if e["stepIndex"] == 0 and e["data"].get("chunkType") == "text"]
+    whole = {"chunkType": "text", "content": "".join(e["data"]["content"] for e in texts)}
+    at = next(i for i, event in enumerate(events) if event["type"] == "stream_end")
+    events.insert(at, {"type": "stream_chunk", "data": whole})
+    assert_blamed(judge("max-turns", events), "text-duplicated", texts[0]["line"])
+
+
+@pytest.mark.parametrize("name", ["parallel-tools", "stream-dropped-retried"])
+def test_an_error_that_the_adapter_made_up_is_one_finding(judge, name):
+    events = [*unified_events(name)[:-1], {"type": "error", "data": {"message": "x"}}]
+    assert [code for code, _ in errors(judge(name, events))] == ["ending-wrong"]
+
+
+def test_a_synthetic_message_that_is_left_out_hides_no_fault(judge):
+    name = "throttle-429-no-window"
+    events = unified_events(name)
+    assert [code for code, _ in errors(judge(name, events[:-1]))] == ["ending-wrong"]
+    usage = next(event for event in events if event["data"].get("phase") == "turn_metadata")
+    usage["data"]["usage"]["totalOutputTokens"] += 1
+    assert_blamed(judge(name, events), "usage-wrong", usage["line"])
+
+
+def test_a_deleted_todo_must_go(judge):
+    events = unified_events("task-tools")
+    results = [event for event in events if event["type"] == "tool_result"]
+    at = next(i for i, event in enumerate(results) if "deleted" in event["data"]["content"])
+    results[at]["data"]["pluginState"] = results[at - 1]["data"]["pluginState"]
+    assert_blamed(judge("task-tools", events), "todos-stale", results[at]["line"])
+
+
+def test_two_calls_of_one_message_with_one_id(tmp_path):
+    first = tool_use("a") | {"input": {"command": "ls"}}
+    for second, expected in [(first, []), (first | {"input": {"command": "pwd"}}, [3])]:
+        lines = [init(), assistant("m", first), assistant("m", second), tool_result("a"), result()]
+        found = errors(hl.load(write_lines(tmp_path / "t.jsonl", lines)))
+        assert found == [("call-id-reused", line) for line in expected]
+
+
+def test_a_subagent_that_reuses_the_id_of_its_spawn_breaks_only_the_raw_layer(tmp_path):
+    calls = hl.load(sample("subagents-parallel")).tool_calls
+    inner, spawn = calls.filter(calls["scope"] != "main")["call_id", "scope"].row(0)
+    lines = [json.dumps(e).replace(inner, spawn) for e in sample_events("subagents-parallel")]
+    found = errors(hl.load(write_lines(tmp_path / "t.jsonl", lines)))
+    assert [code for code, _ in found] == ["call-id-reused"]
+
+
+@pytest.mark.parametrize(
+    ("name", "mark"), [("task-tools", "Task #1 created"), ("codex-todo-list", "turn.completed")]
+)
+def test_a_splice_is_not_blamed_on_later_todos(tmp_path, name, mark):
+    lines = [json.dumps(event) for event in sample_events(name)]
+    at = next(i for i, line in enumerate(lines) if mark in line)
+    lines[at] = f'{lines[at][:12]}{{"type":"keep_alive"}}\n{lines[at][12:]}'
+    assert errors(hl.load(write_lines(tmp_path / "t.jsonl", lines))) == [("line-spliced", at + 1)]

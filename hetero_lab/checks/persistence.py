@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from hetero_lab.checks.finding import Code, Finding
 from hetero_lab.checks.matching.match import Match
-from hetero_lab.checks.matching.rows import ToolRows
+from hetero_lab.checks.matching.rows import RowOrigin, ToolRows, origins_of
 from hetero_lab.checks.naming import name_call
-from hetero_lab.sources.exports import Rows, message_id_of
+from hetero_lab.sources.exports import Rows
 from hetero_lab.values import Object, as_text, excerpt
 from hetero_lab.wire.facts import MAIN, Call
 
@@ -74,6 +74,7 @@ class RowEvidence:
     tool_rows: ToolRows
     lost_writes: Sequence[LostWrite]
     blamed: set[str | None]  # calls that an earlier layer has already broken
+    cut_short: set[str]  # calls whose last events the app may have dropped
 
 
 def check_persistence(evidence: RowEvidence) -> Iterator[Finding]:
@@ -84,8 +85,9 @@ def check_persistence(evidence: RowEvidence) -> Iterator[Finding]:
             continue
         if row := tool_rows.row_of.get(call_id):
             yield from _link_broken(evidence, call, row)
-            yield from _row_unfilled(evidence, call, row)
-        elif tool_rows.should_have(call):
+            if call_id not in evidence.cut_short:
+                yield from _row_unfilled(evidence, call, row)
+        elif tool_rows.should_have(call) and call_id not in evidence.cut_short:
             message = f"The {name_call(call)} is announced, but has no tool row."
             yield TOOL_ROW_MISSING.at(call.line, message, call_id=call_id)
     yield from _subagent_row_in_main(evidence)
@@ -95,15 +97,22 @@ def check_persistence(evidence: RowEvidence) -> Iterator[Finding]:
 def _link_broken(evidence: RowEvidence, call: Call, row: Object) -> Iterator[Finding]:
     rows, parent_id = evidence.rows, as_text(row.get("parentId"))
     entry = evidence.tool_rows.entries.get((parent_id, call.id))
-    if not rows.has_parents or (parent_id not in rows.messages and not rows.has_every_row):
+    if not rows.has_parents:
         return
     if entry is None:
-        parent = "does not list it in tools[]" if parent_id in rows.messages else "does not exist"
-        yield TOOL_ROW_ORPHAN.at(
-            call.line,
-            f"Row {row['id']} holds the {name_call(call)}, but its parent {parent_id} {parent}.",
-            call_id=call.id,
-        )
+        lister = evidence.tool_rows.lister_of.get(call.id)
+        if parent_id is None:
+            fault = "it has no parentId"
+        elif parent_id in rows.messages:
+            fault = f"its parent {parent_id} does not list it in tools[]"
+        elif lister:
+            fault = f"its parent is {parent_id}, not {lister}, which lists it in tools[]"
+        elif rows.has_every_row:
+            fault = f"its parent {parent_id} does not exist"
+        else:
+            return
+        message = f"Row {row['id']} holds the {name_call(call)}, but {fault}."
+        yield TOOL_ROW_ORPHAN.at(call.line, message, call_id=call.id)
     elif (link := entry.get("result_msg_id")) != row["id"]:
         state = f"points to {link}" if link else "has no result_msg_id"
         yield RESULT_LINK_MISSING.at(
@@ -129,22 +138,17 @@ def _subagent_row_in_main(evidence: RowEvidence) -> Iterator[Finding]:
     match, rows = evidence.match, evidence.rows
     if not rows.has_threads or match.misplaced or len(match.scopes) == 1:
         return
-    steps = {step.message_id: step for step in match.facts.steps if step.scope != MAIN}
-    reported = set()
-    for row in rows.messages.values():
-        if row.get("threadId"):
-            continue
-        call = match.facts.calls.get(evidence.tool_rows.call_of.get(row["id"], ""))
-        origin = message_id_of(row)
-        step = call.step if call else steps.get(origin) if origin else None
-        if step and step.scope != MAIN and step.scope not in reported:
-            reported.add(step.scope)
-            yield SUBAGENT_ROW_IN_MAIN.at(
-                call.line if call else step.first_line,
-                f"The {row.get('role')} row {row['id']} belongs to subagent {step.scope}, but has "
-                "no threadId, so it shows in the main conversation.",
-                call_id=call.id if call else None,
-            )
+    strays: dict[str, list[tuple[Object, RowOrigin]]] = {}
+    for row_id, origin in origins_of(rows, evidence.tool_rows, match.facts).items():
+        if origin.scope != MAIN and not rows.messages[row_id].get("threadId"):
+            strays.setdefault(origin.scope, []).append((rows.messages[row_id], origin))
+    for scope, ((row, origin), *_) in strays.items():
+        yield SUBAGENT_ROW_IN_MAIN.at(
+            origin.line,
+            f"The {row.get('role')} row {row['id']} belongs to subagent {scope}, but has "
+            "no threadId, so it shows in the main conversation.",
+            call_id=evidence.tool_rows.call_of.get(row["id"]),
+        )
 
 
 def _write_lost(lost_writes: Sequence[LostWrite]) -> Iterator[Finding]:

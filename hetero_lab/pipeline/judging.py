@@ -13,6 +13,7 @@ from hetero_lab.checks.matching.stand_in import facts_from_events
 from hetero_lab.checks.persistence import LostWrite, RowEvidence, check_persistence
 from hetero_lab.checks.raw import check_run
 from hetero_lab.pipeline.run import Run
+from hetero_lab.values import as_text, dumps
 from hetero_lab.wire.facts import MAIN, Ending, Facts
 from hetero_lab.wire.outcome import was_resumed
 
@@ -78,6 +79,10 @@ def _horizon(judged: Judged) -> int | None:
     reach = max(filter(None, judged.lines), default=0)
     if not run.finished:
         return reach
+    if run.dump and run.dump.raw_lines:  # it also lists the lines that gave no event
+        reach = max(reach, len(run.dump.raw_lines))
+        if reach >= (run.reading.last_lines[run.index] or 0):
+            return None
     is_over = bool(shown.terminals) and all(
         event["type"] == "tool_end" for event in shown.events[shown.terminals[-1] + 1 :]
     )
@@ -86,7 +91,8 @@ def _horizon(judged: Judged) -> int | None:
     if is_over:  # between two turns
         reach = max(reach, facts.terminals[len(shown.terminals) - 1].line)
     calls = facts.calls.values()
-    later = [content.line for content in facts.content] + [c.result_line or 0 for c in calls]
+    later = [content.line for content in facts.content if content.step.state != "synthetic"]
+    later += [call.result_line or 0 for call in calls]
     goes_on = any(line > reach for line in later)
     # A dump that shows everything but a failure is not cut short: it hides the failure.
     is_stop = bool(facts.terminals) and judged.ending in _STOPPED
@@ -97,14 +103,17 @@ def _row_evidence(judged: Judged) -> RowEvidence:
     run, facts = judged.run, judged.facts
     blamed = {finding.call_id for finding in judged.findings if finding.severity == "error"}
     leaking = {leak.content.step.scope for leak in judged.match.misplaced} - {MAIN}
-    blamed.update(c.id for c in facts.calls.values() if c.garbled or c.step.scope in leaking)
+    unsound = leaking | {incident.call_id for incident in facts.reused_ids}  # scopes
+    blamed.update(c.id for c in facts.calls.values() if c.garbled or c.step.scope in unsound)
     blamed.update(id for id, found in judged.match.shown.announcements.items() if len(found) > 1)
+    cut_short: set[str] = set()
     if run.export and not run.dump and judged.ending == "interrupted":
         # After Stop the app drops events, such as the result that says a call was cut short.
         last_step = facts.steps[-1] if facts.steps else None
-        cut_short = (call for call in facts.calls.values() if call.step is last_step)
-        blamed.update(call.id for call in cut_short if call.outcome == "error")
-    return RowEvidence(judged.match, run.rows, judged.tool_rows, _lost_writes(judged), blamed)
+        last_calls = (call for call in facts.calls.values() if call.step is last_step)
+        cut_short.update(call.id for call in last_calls if call.outcome == "error")
+    lost = _lost_writes(judged)
+    return RowEvidence(judged.match, run.rows, judged.tool_rows, lost, blamed, cut_short)
 
 
 def _lost_writes(judged: Judged) -> list[LostWrite]:
@@ -117,5 +126,15 @@ def _lost_writes(judged: Judged) -> list[LostWrite]:
     return [
         LostWrite(row_id=w.row_id, fields=list(w.patch), line=w.seq and judged.lines[w.seq])
         for w in run.executor.lost_writes
-        if not (is_assumed and w.seq in judged.match.shown.terminals)
+        if w.seq not in judged.match.shown.terminals
+        or not (is_assumed or _is_made_up(judged, w.seq))
     ]
+
+
+def _is_made_up(judged: Judged, seq: int) -> bool:
+    """Losing an error that the wire never reported is no second fault."""
+    if judged.ending not in ("completed", "interrupted"):
+        return False
+    data = judged.match.shown.events[seq]["data"]
+    said = {dumps((as_text(data.get(key)) or "")[:80]) for key in ("message", "stderr")}
+    return all(retry.detail not in said for retry in judged.facts.retries)

@@ -31,6 +31,7 @@ class Clues:
     agents: set[str] = field(default_factory=set)
     commands: dict[str, str] = field(default_factory=dict)  # by call id
     texts: set[str] = field(default_factory=set)
+    errors: set[str] = field(default_factory=set)  # which the app may have worded itself
     time: datetime | None = None
 
     def add_calls(self, payloads: Iterable[Object]) -> None:
@@ -50,7 +51,8 @@ class Clues:
 class Fit(NamedTuple):
     shared_ids: int
     balance: int  # clues that agree, less those that do not
-    closeness: float
+    shared_calls: int = 0  # by ids that other runs use too
+    closeness: float = 0
 
 
 class _Run:
@@ -67,24 +69,37 @@ class _Run:
         }
         said = [content.text for content in facts.content if isinstance(content, Passage)]
         said += [t.text for t in facts.terminals] + [retry.detail for retry in facts.retries]
-        self.text = "".join("".join(said).split())
+        self.text = _squeezed("".join(said))
+        self.short_texts = {
+            t for text in said if len(text) < 2 * _SNIPPET and (t := _squeezed(text))
+        }
+        self.is_silent = all(content.step.state == "synthetic" for content in facts.content)
 
     def fit(self, clues: Clues) -> Fit | None:
         if not self.agent.is_understood:  # nothing to compare with
-            return (
-                Fit(0, 0, 0) if clues.agents <= {self.agent.name} or not self.agent.name else None
-            )
+            return Fit(0, 0) if clues.agents <= {self.agent.name} or not self.agent.name else None
         if shared := len(self.ids & clues.ids):
-            return Fit(shared, 0, 0)
+            return Fit(shared, 0)
         if self._contradicts(clues):
             return None
         commands = set(self.commands.values())
-        squeezed = filter(None, ("".join(text.split()) for text in clues.texts))
         agree = [command in commands for command in clues.commands.values()]
-        agree += [t[:_SNIPPET] in self.text or t[-_SNIPPET:] in self.text for t in squeezed]
-        if sum(agree) < _LEAST_SHARE * len(agree):
+        agree += map(self._says, filter(None, map(_squeezed, clues.texts)))
+        is_same_session = self.facts.cli_session in clues.cli_sessions
+        if sum(agree) < _LEAST_SHARE * len(agree) and not (
+            is_same_session and self.is_silent and not any(clues.ids)
+        ):
             return None
-        return Fit(0, 2 * sum(agree) - len(agree), self._closeness(clues.time))
+        agree += filter(None, map(self._says, filter(None, map(_squeezed, clues.errors))))
+        balance = 2 * sum(agree) - len(agree) + 2 * is_same_session
+        calls = len(self.facts.calls.keys() & clues.ids)
+        return Fit(0, balance, calls, self._closeness(clues.time))
+
+    def _says(self, shown: str) -> bool:
+        """By either end, since the fault under study may have damaged the text."""
+        if shown[:_SNIPPET] in self.text or shown[-_SNIPPET:] in self.text:
+            return True
+        return any(shown.startswith(text * 2) for text in self.short_texts)
 
     def _contradicts(self, clues: Clues) -> bool:
         cli_session = self.facts.cli_session
@@ -100,6 +115,10 @@ class _Run:
         if time and self.started:
             return -abs((time - self.started).total_seconds())
         return -len(self.facts.content)  # the run of which the least is left unexplained
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
 
 
 @bulk_work()
@@ -120,7 +139,8 @@ def attach_app_output(
         for index, (_, clues) in enumerate(exported):
             fit = run.fit(clues)
             # Rows that say nothing can only be those of a run that said nothing.
-            if fit and (fit.shared_ids or fit.balance or not run.facts.content):
+            says_something = any(clues.texts) or clues.commands or clues.errors
+            if fit and (fit.shared_ids or (fit.balance and says_something) or run.is_silent):
                 row_fits.append((fit, key, index))
     loaded = sessions[0].name if len(sessions) == 1 else f"any of the {len(sessions)} sessions"
     refusal = f"belongs to another run: its ids and texts are not those of {loaded}"
@@ -175,6 +195,8 @@ def _clues_in_dump(dump: Dump) -> Clues:
             clues.agents.update(filter(None, [as_text(data.get("provider"))]))
         elif event["type"] == "error":
             clues.texts.add(as_text(data.get("stderr")) or "")
+            if not data.get("stderr"):
+                clues.errors.add(as_text(data.get("message")) or "")
     return clues
 
 
@@ -187,6 +209,10 @@ def _clues_in_rows(rows: Rows) -> Clues:
         clues.cli_sessions.update(filter(None, [cli_session]))
         if row.get("role") == "assistant":
             clues.add_calls(objects_in(row.get("tools")))
+            error = as_object(as_object(row.get("error")).get("body"))
+            clues.errors.update(
+                filter(None, [as_text(error.get("stderr") or error.get("message"))])
+            )
             if row.get("content") != "...":  # the placeholder of an assistant without text
                 clues.texts.add(as_text(row.get("content")) or "")
     return clues

@@ -86,9 +86,14 @@ def _cut_at_prompts(messages: dict[str, Object]) -> list[dict[str, Object]]:
     runs: list[dict[str, Object]] = []
     latest: dict[str | None, int] = {}  # by topic
     run_of: dict[str | None, int] = {}
+    # The prompt of a subagent that lost its threadId is still answered in the thread alone.
+    answered: dict[str | None, set[bool]] = {}
+    for row in messages.values():
+        answered.setdefault(as_text(row.get("parentId")), set()).add(bool(row.get("threadId")))
     for row_id, row in messages.items():
         topic = as_text(row.get("topicId"))
         is_prompt = row.get("role") == "user" and not row.get("threadId")
+        is_prompt = is_prompt and answered.get(row_id) != {True}
         if is_prompt or topic not in latest:
             latest[topic] = len(runs)
             runs.append({})
@@ -96,4 +101,4 @@ def _cut_at_prompts(messages: dict[str, Object]) -> list[dict[str, Object]]:
         run_of[row_id] = run_of.get(parent_id, latest[topic])
         if not is_prompt and row.get("role") != "system":
             runs[run_of[row_id]][row_id] = row
-    return [run for run in runs if run]
+    return [run for run in runs if run] or [{}]  # the share dialog may show the prompt alone

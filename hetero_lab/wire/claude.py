@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hetero_lab.values import Object, as_count, as_object, as_text, dumps, objects_in
 from hetero_lab.wire.causes import cause_of
 from hetero_lab.wire.claude_todos import TodoTracker
-from hetero_lab.wire.facts import MAIN, Ending, Incident, Step, Terminal, Usage, Voice
+from hetero_lab.wire.facts import MAIN, Call, Ending, Incident, Step, Terminal, Usage, Voice
 from hetero_lab.wire.reader import NewRun, WireReader
 
 _QUIET_TYPES = (
@@ -123,6 +123,8 @@ class ClaudeReader(WireReader):
             message_id = as_text(as_object(event.get("message")).get("id"))
             step = self._begin_stream(scope, message_id, line)
         elif kind == "message_delta":
+            if step and step.usage and step is not self._latest[scope]:
+                return  # of a later message, whose message_start is lost
             # A dropped or interrupted stream gets one too, with a null reason.
             if step and as_object(event.get("delta")).get("stop_reason", "unstated") is not None:
                 step.state = "complete"
@@ -193,7 +195,7 @@ class ClaudeReader(WireReader):
 
     def _on_tool_use(self, call_id: str, block: Object, step: Step, line: int) -> None:
         earlier = self._facts.calls.get(call_id)
-        if earlier and earlier.step is step:  # the same block, printed again
+        if earlier and earlier.step is step and _is_same_block(earlier, block):
             return
         if earlier and earlier.line > self._init_line:
             self._reused(earlier, line)
@@ -273,6 +275,12 @@ def _from_another_process(init: Object, first: Object) -> bool:
     ids = (init.get("session_id"), first.get("session_id"))
     repeated = init.get("uuid") is not None and init.get("uuid") == first.get("uuid")
     return repeated or (all(ids) and ids[0] != ids[1])
+
+
+def _is_same_block(call: Call, block: Object) -> bool:
+    """A block may be printed again, and its input may be missing from one of the two."""
+    given = block.get("input")
+    return call.name == block.get("name") and (call.input == given or not (call.input and given))
 
 
 def _joined(blocks: list[Object], key: str) -> str:

@@ -12,6 +12,7 @@ _STATUSES = ("pending", "in_progress", "completed")
 class TodoTracker:
     def __init__(self) -> None:
         self._tasks: dict[str, Todo] = {}
+        self._deleted: list[str] = []
 
     def note(self, call: Call, result: str) -> None:
         """Set `call.todos` from a result that succeeded."""
@@ -23,6 +24,8 @@ class TodoTracker:
         elif call.step.scope == MAIN and self._apply_task_tool(call.name, given, result):
             call.todos = list(self._tasks.values())
             call.todos_are_whole = False
+            alive = {label for todo in call.todos for label in todo.labels} if self._deleted else ()
+            call.deleted_todos = tuple(label for label in self._deleted if label not in alive)
 
     def _apply_task_tool(self, name: str | None, given: Object, result: str) -> bool:
         if name == "TaskCreate" and (created := re.match(r"Task #(\d+) created", result)):
@@ -39,7 +42,7 @@ class TodoTracker:
     def _set(self, number: str, labels: tuple[str, ...], status: Any) -> None:
         known = self._tasks.get(number)
         if status == "deleted":
-            self._tasks.pop(number, None)
+            self._deleted += self._tasks.pop(number).labels if known else ()
         elif known:
             merged = tuple(dict.fromkeys(labels + known.labels))
             self._tasks[number] = Todo(merged, status if status in _STATUSES else known.status)

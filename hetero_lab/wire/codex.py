@@ -77,7 +77,8 @@ class ItemReader(WireReader):
         )
         parts = (as_text(part.get("text")) or "" for part in objects_in(result.get("content")))
         call.firm_outcome = "status" in item or call.name != "command_execution"
-        self._answer(call, line, failed=failed, content=output or "\n".join(parts))
+        content = output or "\n".join(parts) or _reports(item)
+        self._answer(call, line, failed=failed, content=content)
         if call.step is self._current(line) and call.name != "todo_list":
             self._tool_activity = True
         else:
@@ -100,6 +101,9 @@ class CodexReader(ItemReader):
     def facts(self) -> Facts:
         """Older versions end a failed turn with a bare `error` line."""
         facts = super().facts()
+        if facts.terminals and facts.terminals[-1].line in facts.garbled_lines:
+            for call in facts.calls.values():  # an adapter settles the plan by that line
+                call.firm_outcome &= call.name != "todo_list"
         if self._last_error and not facts.terminals:
             return replace(facts, terminals=[self._last_error])
         return facts
@@ -173,6 +177,13 @@ class CodexReader(ItemReader):
         self._end_turn(Terminal(line, "interrupted" if stopped else "completed", usage=usage))
         while self._todo_lists:
             self._todo_lists.pop().firm_outcome = not stopped
+
+
+def _reports(item: Object) -> str:
+    """What subagents said. Adapters word it for themselves, hence the brackets."""
+    states = as_object(item.get("agents_states")).values() if item.get("tool") == "wait" else ()
+    said = (as_text(as_object(state).get("message")) for state in states)
+    return "\n".join(f"[subagent] {text}" for text in said if text)
 
 
 def _failure(line: int, value: Object) -> Terminal:

@@ -85,6 +85,7 @@ class Call:
     result_summary: str = ""  # the start of the result; blank if it has no content
     todos: list[Todo] | None = None  # what the list must hold after this result
     todos_are_whole: bool = True  # else earlier runs may have added others
+    deleted_todos: tuple[str, ...] = ()  # labels that the list must no longer hold
     firm_outcome: bool = True  # false where an adapter may fairly settle it otherwise
     garbled: bool = False
 

@@ -44,7 +44,8 @@ def text_duplicated(evidence: Evidence) -> Iterator[Finding]:
             line = evidence.lines[seq] if seq is not None else None
             if passage is None:
                 yield TEXT_DUPLICATED.at(
-                    line, f"The {voice} {excerpt(extra)} is shown where the wire has none."
+                    evidence.line_near(seq or 0),
+                    f"The {voice} {excerpt(extra)} is shown where the wire has none.",
                 )
                 continue
             is_whole = extra == passage.text.strip()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hetero_lab.checks.adapter.evidence import Evidence
 from hetero_lab.checks.adapter.steps import Surplus
 from hetero_lab.checks.finding import Code, Finding
+from hetero_lab.checks.matching.rows import take_owner
 from hetero_lab.checks.matching.shown import Mention
 from hetero_lab.checks.naming import name_call
 from hetero_lab.values import Object, as_object, as_text, dumps, excerpt, objects_in
@@ -149,38 +150,32 @@ def tool_result_lost_or_unknown(evidence: Evidence) -> Iterator[Finding]:
         and call.id not in shown.results
         and call.firm_outcome
     ]
-    lost.sort(key=lambda call: -(call.result_line or 0))
+    lost.sort(key=lambda call: call.result_line or 0)
     explained = {incident.call_id for incident in facts.stray_results} | facts.calls.keys()
     for call_id, results in shown.results.items():
         announced = shown.announcements.get(call_id)
         line = evidence.lines[results[-1].seq]
         if announced and results[-1].seq < announced[0].seq:
             message = f"The result of {call_id} comes before the call is announced."
+            line = line or evidence.line_near(results[-1].seq)
             yield TOOL_RESULT_UNKNOWN.at(line, message, call_id=call_id)
         elif not announced and call_id not in explained and call_id not in facts.other_items:
             message = f"A tool_result has the id {dumps(call_id)}, which was never announced."
-            meant = _take_owner(lost, results[0].data)
+            meant = take_owner(lost, (as_text(results[0].data.get("content")) or "").lstrip())
+            meant = meant or (lost.pop() if len(lost) == 1 else None)
             if meant:
                 message += f" The {name_call(meant)} is left without a result."
-                line = line or meant.result_line
+                if not line or meant.name == "todo_list":  # which may be held back
+                    line = meant.result_line
+            line = line or evidence.line_near(results[-1].seq)
             yield TOOL_RESULT_UNKNOWN.at(line, message, call_id=meant.id if meant else call_id)
-    for call in reversed(lost):
+    for call in lost:
         yield TOOL_RESULT_LOST.at(
             call.result_line,
             f"The result of the {name_call(call)} never becomes a tool_result, so its row "
             "stays empty.",
             call_id=call.id,
         )
-
-
-def _take_owner(lost: list[Call], result: Object) -> Call | None:
-    """The first call in need of a result that this one could be. `lost` is in reverse order."""
-    content = (as_text(result.get("content")) or "").lstrip()
-    for index in reversed(range(len(lost))):
-        summary = lost[index].result_summary
-        if content.startswith(summary[:20]) or summary.startswith("["):
-            return lost.pop(index)
-    return None
 
 
 def tool_result_empty(evidence: Evidence) -> Iterator[Finding]:
@@ -208,18 +203,31 @@ def todos_stale(evidence: Evidence) -> Iterator[Finding]:
     for call, result in _answered(evidence):
         if call.todos is None or call.outcome != "ok":
             continue
+        if not call.todos_are_whole and _follows_a_garbled_todo(evidence, call):
+            continue
         state = as_object(result.get("pluginState")).get("todos")
         items = objects_in(as_object(state).get("items"))
         if state is None:
             fault = "has no pluginState.todos"
         elif absent := next((todo for todo in call.todos if not _shows(items, todo)), None):
             fault = f"does not show {excerpt(''.join(absent.labels[:1]))} as {absent.status}"
+        elif kept := next((i["text"] for i in items if i.get("text") in call.deleted_todos), None):
+            fault = f"still shows {excerpt(kept)}, which was deleted"
         elif call.todos_are_whole and len(items) != len(call.todos):
             fault = f"shows {len(items)} todos where the wire has {len(call.todos)}"
         else:
             continue
         message = f"The result of the {name_call(call)} {fault}."
         yield TODOS_STALE.at(call.result_line, message, call_id=call.id)
+
+
+def _follows_a_garbled_todo(evidence: Evidence, call: Call) -> bool:
+    """A list that is built up from calls lacks what the adapter could not read."""
+    facts = evidence.match.facts
+    return bool(facts.garbled_lines) and any(
+        other.garbled and other.todos is not None and other.line < call.line
+        for other in facts.calls.values()
+    )
 
 
 def _shows(items: list[Object], todo: Todo) -> bool:

@@ -29,7 +29,11 @@ def step_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
         if content:
             last_bubble[content.step] = lane.bubble_at(seq)
             first_bubble.setdefault(content.step, last_bubble[content.step])
-    steps = [step for step in match.facts.steps if step.scope == MAIN]
+    steps = [
+        step
+        for step in match.facts.steps
+        if step.scope == MAIN and (step.state != "synthetic" or step in first_bubble)
+    ]
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         truth = step.usage
         if not truth or step not in first_bubble or not evidence.covers(truth.line):

@@ -65,6 +65,8 @@ def _align_calls(match: Match, lines: dict[int, int]) -> None:
             kind == "tool_end" and events[seq - 1]["type"] == "tool_result"
         ):
             line = lines.get(seq - 1)
+        if kind == "tool_end" and not line and call and "payload" in event["data"]:
+            line = call.result_line if call.name != "todo_list" else None
         if line:
             lines[seq] = line
 

@@ -36,6 +36,7 @@ class Match:
         for content in facts.content:
             self.content[content.step.scope].append(content)
         self.scopes = list(dict.fromkeys([MAIN, *self.content, *self.shown.lanes]))
+        self._reused = {incident.call_id for incident in facts.reused_ids}
         self.misplaced = self._misplaced_calls()
         self.texts = {
             (scope, voice): self._match_text(scope, voice, self.lane(scope).chunks[voice])
@@ -58,10 +59,9 @@ class Match:
                     Mark(text.seq_at(start), passage),
                     Mark(text.seq_at(end - 1), passage),
                 )
-        reused = {incident.call_id for incident in self.facts.reused_ids}
         for call_id, (first, *_) in self.shown.announcements.items():
             call = self.facts.calls.get(call_id)
-            if call_id not in reused and (call is None or call.step.scope == first.scope):
+            if call_id not in self._reused and (call is None or call.step.scope == first.scope):
                 marks[first.scope].append(Mark(first.seq, call))
         return {scope: sorted(found, key=lambda mark: mark.seq) for scope, found in marks.items()}
 
@@ -70,7 +70,7 @@ class Match:
             Misplaced(call, mention.scope)
             for mentions in (self.shown.announcements, self.shown.results)
             for call_id, found in mentions.items()
-            if (call := self.facts.calls.get(call_id))
+            if (call := self.facts.calls.get(call_id)) and call_id not in self._reused
             for mention in found
             if mention.scope != call.step.scope
         ]

@@ -1,8 +1,13 @@
-"""Joining tool calls to their rows."""
+"""Joining tool calls and steps to their rows."""
 
-from hetero_lab.sources.exports import Rows
+from functools import cached_property
+from typing import NamedTuple
+
+from hetero_lab.sources.exports import Rows, message_id_of
 from hetero_lab.values import Object, as_text, objects_in
 from hetero_lab.wire.facts import MAIN, Call, Facts
+
+_TELLING_START = 20
 
 
 class ToolRows:
@@ -29,7 +34,23 @@ class ToolRows:
         rows = self._rows
         if not rows.has_threads and call.step.scope not in self._scopes:
             return False
-        return not rows.is_page or self._first_line < call.line < self._last_line
+        if not rows.is_page or self._first_line < call.line < self._last_line:
+            return True
+        # A tool row is made before the next assistant row, so a page with both would have it.
+        lister = self.lister_of.get(call.id)
+        return lister is not None and lister in self._followed
+
+    @cached_property
+    def lister_of(self) -> dict[str, str]:
+        """The assistant row that has each call in its tools[]."""
+        return {call_id: row_id for row_id, call_id in self.entries if row_id}
+
+    @cached_property
+    def _followed(self) -> set[str]:
+        """The assistant rows that are not the last of their thread."""
+        assistants = [row for row in self._rows.messages.values() if row.get("role") == "assistant"]
+        last = {as_text(row.get("threadId")): row["id"] for row in assistants}
+        return {row["id"] for row in assistants} - set(last.values())
 
     def _infer_rows(self, facts: Facts) -> None:
         """From result_msg_id; failing that, from the order of an assistant's children."""
@@ -50,6 +71,45 @@ class ToolRows:
             content = (as_text(row.get("content")) or "").lstrip()
             if waiting := unlinked.get(as_text(row.get("parentId"))):
                 self.row_of[waiting.pop(0)] = row
-            elif owners := [c for c in unlisted if content.startswith(c.result_summary)]:
-                self.row_of[owners[0].id] = row
-                unlisted.remove(owners[0])
+            elif owner := take_owner(unlisted, content):
+                self.row_of[owner.id] = row
+
+
+def take_owner(calls: list[Call], content: str) -> Call | None:
+    """Remove and return the call that a result without a usable id most likely answers."""
+    # Adapters word for themselves what is not text on the wire.
+    reworded = [call for call in calls if call.result_summary[:1] in ("", "[")]
+    for length in (None, _TELLING_START):
+        starts = ((call, call.result_summary[:length]) for call in calls)
+        if owner := next((c for c, start in starts if start and content.startswith(start)), None):
+            break
+    if owner := owner or next(iter(reworded), None):
+        calls.remove(owner)
+    return owner
+
+
+class RowOrigin(NamedTuple):
+    scope: str
+    line: int
+
+
+def origins_of(rows: Rows, tool_rows: ToolRows, facts: Facts) -> dict[str, RowOrigin]:
+    """Where on the wire each row comes from, as far as the rows tell."""
+    steps = {step.message_id: step for step in facts.steps if step.message_id}
+    listing = {row: facts.calls[id].step for row, id in tool_rows.entries if id in facts.calls}
+    origins: dict[str, RowOrigin] = {}
+    for row_id, row in rows.messages.items():
+        if call := facts.calls.get(tool_rows.call_of.get(row_id, "")):
+            origins[row_id] = RowOrigin(call.step.scope, call.line)
+        elif step := steps.get(message_id_of(row) or "") or listing.get(row_id):
+            origins[row_id] = RowOrigin(step.scope, step.first_line)
+    # A subagent's prompt and its closing report name no message, but their neighbours do.
+    for row_id, row in rows.messages.items():
+        parent = rows.messages.get(as_text(row.get("parentId")) or "")
+        if parent is None or row.get("role") != "assistant":
+            continue
+        if row_id in origins and parent.get("role") == "user":
+            origins.setdefault(parent["id"], origins[row_id])
+        elif parent["id"] in origins and parent.get("threadId"):
+            origins.setdefault(row_id, origins[parent["id"]])
+    return origins

@@ -136,6 +136,10 @@ class TextMatch:
         if not extra or _is_garbled(before) or _is_garbled(after):
             return
         seq = self.seq_at(self._past_space(start, end))
+        if before is None and not (after and extra in after.text):
+            # A repeat can come after a call, or in the next step.
+            shown = (span.passage for span in reversed(self.spans[-_LOOKAHEAD:]))
+            before = next((passage for passage in shown if extra in passage.text), None)
         if before and (after is None or extra in before.text):
             self.mismatches.append(Mismatch(before, len(before.text) - 1, "", extra, seq))
         else:
