@@ -13,6 +13,7 @@ from hetero_lab.values import as_text
 from hetero_lab.wire.facts import Passage
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"?')
+_BREAKS_A_WORD = re.compile(r'[\s"().,:;]')
 _FURTHER_DETAIL = re.compile(r"\.\s|, and so are | and on \d")
 _STACK_FRAME = re.compile(r'(?m)^\s*(?:File ".*|at .*)|\b\w*(?:Error|Exception)\b')
 _WITHOUT_A_PLACE = ("no-ending", "line-unparsed")  # their line moves with any cut
@@ -106,7 +107,11 @@ def cause_of(finding: Finding, analysis: Analysis) -> tuple[str, ...]:
         names.update(call.name for call in facts.calls.values())
         names.update(step.message_id for step in facts.steps)
         names.update(as_text(m[0].data.get("apiName")) for m in shown.announcements.values())
-    sentence = _FURTHER_DETAIL.split(_QUOTED.sub("", finding.message))[0]
+    message = finding.message
+    # A name with a space or a quote in it would not come out as one word.
+    for name in sorted(filter(_BREAKS_A_WORD.search, filter(None, names)), key=len, reverse=True):
+        message = message.replace(name, "tool")
+    sentence = _FURTHER_DETAIL.split(_QUOTED.sub("", message))[0]
     words = (word.strip("().,:;") for word in sentence.split())
     own = (word for word in words if word not in names and re.fullmatch(r"[A-Za-z_]+", word))
     return (finding.code, finding.severity, finding.hint, *own)
