@@ -82,10 +82,10 @@ def test_line_is_the_one_an_editor_shows(tmp_path):
     assert traces.select("type")["line"].equals(traces.raw["line"])
 
 
-@given(st.integers(0, len(LINES) - 1), st.floats(0.01, 0.99))
+@given(st.integers(0, len(LINES) - 1), st.floats(0, 0.99))
 def test_a_splice_anywhere_is_recovered_and_blames_only_raw(clean, tmp_path_factory, index, where):
     line = LINES[index]
-    at = max(int(len(line) * where), 2)
+    at = max(int(len(line) * where), 1)
     intruder = '{"type":"rate_limit_event","rate_limit_info":{"status":"allowed"}}'
     lines = [*LINES[:index], line[:at] + intruder, line[at:], *LINES[index + 1 :]]
     traces = hl.load(write_lines(tmp_path_factory.mktemp("splice") / "t.jsonl", lines))

@@ -37,7 +37,7 @@ class TooDeepError(Exception):
 
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_OPENER = re.compile(r'\{\s*(?:"|$)')
+_OPENER = re.compile(r'\{(?:\s*(?:"|$)|(?=\{"))')  # the last: spliced after its first byte
 # A string that never closes matches too, or the search would start again at each of its quotes.
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)', re.DOTALL)
 # The start or end of an enclosing array, after any timestamp and log level.
