@@ -13,7 +13,7 @@ _LINES_LISTED = 8
 
 
 def choose(corpus: Corpus, code: str | None, line: int | None) -> tuple[Session, Finding]:
-    """The first with this code, else the first error. On a given line, any finding will do."""
+    """The first with this code, errors before warnings; else the first error. On a line, any."""
     check_code(code)
     found = [
         (session, finding)
@@ -22,7 +22,7 @@ def choose(corpus: Corpus, code: str | None, line: int | None) -> tuple[Session,
         if _is_in_the_lines(finding.code)
     ]
     of_code = [(session, finding) for session, finding in found if code in (None, finding.code)]
-    for session, finding in of_code:
+    for session, finding in sorted(of_code, key=lambda pair: pair[1].severity != "error"):
         if finding.line == line if line is not None else code or finding.severity == "error":
             return session, finding
     if of_code and line is not None:

@@ -15,13 +15,14 @@ from hetero_lab.sources import archives
 from hetero_lab.sources.files import STDIN, File, drain, is_pipe, unreadable
 from hetero_lab.sources.latest import follow_pointer, latest_live_trace
 from hetero_lab.sources.records import no_records, read_records
-from hetero_lab.sources.session import POINTER, STDOUT, Session
+from hetero_lab.sources.session import POINTER, STDOUT, Session, Unlisted
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike] | None
 Entries = dict[str, str | File]
 
 _SKIPPED_FOLDERS = {".git", ".venv", ".dumps", ".ipynb_checkpoints", "node_modules", "__MACOSX"}
+_UNLISTED = Unlisted()
 _JSON_LINES = (".jsonl", ".ndjson")
 _MAYBE_A_CAPTURE = (".json", ".log", ".txt", ".out")
 _LAST_MESSAGE = ".last.txt"  # the model's answer, which may well quote events
@@ -87,7 +88,7 @@ def _at(path: str, *, chosen: bool) -> Iterator[Session]:
 def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
     """`seen` holds the real paths of the trees that are walked, so that no link repeats one."""
     try:
-        if session := _live_trace_in(folder):
+        if session := _finished_trace_in(folder):
             yield session
             return
         files, folders = _list(folder)
@@ -105,17 +106,14 @@ def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
         yield from _walk(entry.path, seen)
 
 
-def _live_trace_in(folder: str) -> Session | None:
-    """The usual case, which needs no look at each entry."""
-    try:
-        names = os.listdir(folder)
-    except OSError as error:
-        raise unreadable(folder, error) from error
-    if STDOUT not in names or "meta.json" not in names:
-        return None
+def _finished_trace_in(folder: str) -> Session | None:
+    """The usual case, which needs no listing."""
     inside = folder + os.sep
-    files: Entries = {name.removesuffix(".gz"): inside + name for name in names}
-    return _session(folder.rpartition(os.sep)[2], inside + STDOUT, files)
+    # The exit record first: once it is there, stdout has its final size.
+    if not (os.access(inside + "exit.json", os.F_OK) and os.access(inside + "meta.json", os.F_OK)):
+        return None
+    session = _session(folder.rpartition(os.sep)[2], inside + STDOUT, _UNLISTED)
+    return None if session.problem else session
 
 
 def _list(folder: str) -> tuple[Entries, list[os.DirEntry[str]]]:
@@ -188,7 +186,7 @@ def _in_archive(archive: Session) -> Iterator[Session]:
         yield from _sessions_in(folder, dict(sorted(folders[folder].items())), loose=True)
 
 
-def _session(name: str, entry: str | File, side_files: Entries | None) -> Session:
+def _session(name: str, entry: str | File, side_files: Entries | Unlisted | None) -> Session:
     name = _printable(name)
     if isinstance(entry, File):
         return Session(name, entry, side_files)

@@ -13,12 +13,16 @@ STDOUT = "stdout.jsonl"
 POINTER = ".last-live-trace"
 
 
+class Unlisted:
+    """The files of a finished session, listed only if they are wanted: fields need none."""
+
+
 @dataclass
 class Session:
     name: str
     stdout: File
     # The files of a session folder, by name: a path, or a member of an archive. None if loose.
-    side_files: dict[str, str | File] | None = None
+    side_files: dict[str, str | File] | Unlisted | None = None
     problem: str | None = None  # why it could not even be opened
     side_problems: dict[str, str] = field(default_factory=dict)
 
@@ -36,6 +40,12 @@ class Session:
         return Path(self.path).parent if on_disk else None
 
     @cached_property
+    def _beside(self) -> dict[str, str | File]:
+        if isinstance(self.side_files, Unlisted):
+            return files_in(os.path.dirname(self.path))
+        return self.side_files or {}
+
+    @cached_property
     def meta(self) -> Object:
         return self.side_json("meta.json")
 
@@ -45,7 +55,7 @@ class Session:
         return self.has("meta.json") and os.path.basename(self.path).startswith(STDOUT)
 
     def has(self, name: str) -> bool:
-        return self.side_files is not None and name in self.side_files
+        return name in self._beside
 
     def side_bytes(self, name: str) -> bytes | None:
         file = self._side_file(name)
@@ -74,8 +84,15 @@ class Session:
         return {}
 
     def _side_file(self, name: str) -> File | None:
-        entry = (self.side_files or {}).get(name)
+        entry = self._beside.get(name)
         return file_at(entry) if isinstance(entry, str) else entry
+
+
+def files_in(folder: str) -> dict[str, str | File]:
+    try:
+        return {name.removesuffix(".gz"): folder + os.sep + name for name in os.listdir(folder)}
+    except OSError as error:
+        raise unreadable(folder, error) from error
 
 
 def file_at(path: str) -> File:

@@ -182,10 +182,12 @@ def tool_result_empty(evidence: Evidence) -> Iterator[Finding]:
     for call, result in _answered(evidence):
         content = (as_text(result.get("content")) or "").strip()
         if content in NO_CONTENT and call.result_summary.strip() not in (content, ""):
+            given = result.get("content")
+            not_text = ", which is not a string" * isinstance(given, list | dict)
             yield TOOL_RESULT_EMPTY.at(
                 call.result_line,
                 f"The {name_call(call)} returned {excerpt(call.result_summary)}, but its "
-                f"tool_result has the content {dumps(result.get('content'))[:60]}.",
+                f"tool_result has the content {dumps(given)[:60]}{not_text}.",
                 call_id=call.id,
             )
 
