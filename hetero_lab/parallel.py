@@ -48,6 +48,7 @@ def map_bundles(
     label: str,
     *,
     portable: bool = True,
+    bundle_bytes: int = BUNDLE_BYTES,
     digest: Callable[[Result], Any] = lambda result: result,
 ) -> list[Any]:
     """Run `work` on consecutive bundles of `items`, and return `digest` of each result in order.
@@ -55,7 +56,7 @@ def map_bundles(
     This process always takes part, so small inputs and cold workers cost nothing. `work` must
     pickle unless `portable` is false. `digest` runs here, as soon as a result is in.
     """
-    bundles = list(_bundles(items))
+    bundles = list(_bundles(items, bundle_bytes))
     total = sum(item.size for item in items)
     effort = total + _OVERHEAD * len(items)
     waiting = deque(range(len(bundles)))
@@ -75,11 +76,11 @@ def map_bundles(
     return [results[index] for index in range(len(bundles))]
 
 
-def _bundles(items: Iterable[Item]) -> Iterator[list[Item]]:
+def _bundles(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
     bundle: list[Item] = []
     size = 0
     for item in items:
-        if bundle and size + item.size + _OVERHEAD > BUNDLE_BYTES:
+        if bundle and size + item.size + _OVERHEAD > most:
             yield bundle
             bundle, size = [], 0
         bundle.append(item)

@@ -12,12 +12,14 @@ from hetero_lab.fields.cells import label
 from hetero_lab.fields.layout import Layout, parts_of
 from hetero_lab.fields.paths import Path, last_key, show
 from hetero_lab.fields.tally import MOST_KEYS, Tallies, Tally, tally
-from hetero_lab.parallel import map_bundles
+from hetero_lab.parallel import BUNDLE_BYTES, map_bundles
 from hetero_lab.pipeline.frames import frame_of_rows
 from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.values import well_formed
 
+_BUNDLES = 20
+_LARGEST_BUNDLE = 10 * BUNDLE_BYTES
 _COMMON_VALUES = 5
 _SUGGESTIONS = 5
 _SCHEMA = {
@@ -40,8 +42,11 @@ class Census:
     def take(cls, sessions: Sequence[Session]) -> "Census":
         parts = parts_of(sessions)
         maps: frozenset[Path] = frozenset()
+        # Each bundle brings a tally of every path, to be sent and merged: so few, and large.
+        size = min(max(sum(part.size for part in parts) // _BUNDLES, BUNDLE_BYTES), _LARGEST_BUNDLE)
         while True:
-            bundles: list[Tallies] = map_bundles(partial(tally, maps), parts, "Counting fields")
+            job = partial(tally, maps)
+            bundles: list[Tallies] = map_bundles(job, parts, "Counting fields", bundle_bytes=size)
             paths = _merged(bundles)
             # An object may turn out to be a map only after some of its keys were counted.
             named = Counter(path[:-1] for path in paths if isinstance(path[-1], str) and path[1:])

@@ -56,10 +56,12 @@ def parse_plain(block: bytes, first_line: int) -> tuple[Records, int] | None:
     """A block in which every line is a JSON object, and the number of its lines."""
     is_ended = block.endswith(b"\n")
     count = stringzilla.count(block, b"\n") + (not is_ended)
-    # As one array, which takes a quarter less time than line by line.
-    elements = memoryview(block.replace(b"\n", b","))[: len(block) - is_ended]
     try:
-        values = orjson.loads(b"".join([b"[", elements, b"]"]))
+        if len(block) > limits.MIB:  # a huge line, not worth copying twice
+            values = list(map(orjson.loads, block.split(b"\n")[:count]))
+        else:  # as one array, which takes a quarter less time
+            elements = memoryview(block.replace(b"\n", b","))[: len(block) - is_ended]
+            values = orjson.loads(b"".join([b"[", elements, b"]"]))
     except orjson.JSONDecodeError:
         return None
     if len(values) != count or set(map(type, values)) != {dict}:

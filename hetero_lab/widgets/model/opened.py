@@ -1,5 +1,6 @@
 """Reading one session for the views: whole, or bit by bit while it grows."""
 
+import gc
 import os
 from dataclasses import replace
 from itertools import count
@@ -69,6 +70,8 @@ class OpenSession:
             self.session = replace(session, stdout=session.stdout._replace(end=end))
             with bulk_work():
                 self.snapshot = self._read(self.session, is_over)
+                if session.size > _LARGE:
+                    _age_all_objects()
         except UnreadableError as error:
             self.session, self._is_finished = session, True
             self.snapshot = Snapshot(Summary.unreadable(session, str(error)), Stream(), [])
@@ -91,6 +94,12 @@ class OpenSession:
             analysis.finish()
         analysis.judge()
         return Snapshot(Summary.of(analysis), self._stream, analysis.judged)
+
+
+def _age_all_objects() -> None:
+    """Or the collector would walk the millions just made, and stall a key for a second."""
+    gc.freeze()
+    gc.unfreeze()
 
 
 def _identity(session: Session) -> int | None:
