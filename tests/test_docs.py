@@ -114,6 +114,8 @@ def test_examples_run(path, elsewhere):
     namespace = {"__name__": "__main__", "hl": hl, "pl": pl}
     for language, line, code in examples(path):
         place = f"{path.name}:{line}"
+        if "tests/js/" in code and not (ROOT / "tests/js/node_modules").is_dir():
+            pytest.skip("run `npm install --prefix tests/js`")
         if language == "python":
             exec(compile("\n" * line + code, str(path), "exec"), namespace)
             continue
