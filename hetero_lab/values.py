@@ -56,6 +56,10 @@ def objects_in(value: Any) -> list[Object]:
     return [element for element in as_list(value) if isinstance(element, dict)]
 
 
+def cut(text: str, length: int = 160) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def excerpt(text: str, length: int = 60) -> str:
     """Trace text quoted on one line, for use inside a sentence."""
-    return dumps(text if len(text) <= length else text[: length - 1] + "…")
+    return dumps(cut(text, length))

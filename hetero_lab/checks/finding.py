@@ -1,11 +1,12 @@
 """What a check reports."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 Layer = Literal["raw", "adapter", "persistence", "dispatch"]
 Severity = Literal["error", "warning", "info"]
 
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the gravest first
 PIPELINE: tuple[Layer, ...] = ("raw", "adapter", "persistence")
 
 

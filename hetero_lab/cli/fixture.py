@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from hetero_lab.cli import options
+from hetero_lab.cli.output import print_text
 from hetero_lab.errors import TraceError
 
 
@@ -42,18 +43,10 @@ def fixture(
     span = None if lines is None else _span(lines)
     request = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent)
     say = partial(typer.echo, err=True)
-    print(
-        write_fixture(
-            request,
-            request.open(),
-            finding,
-            out,
-            line=line,
-            lines=span,
-            overwrite=overwrite,
-            say=say,
-        )
+    written = write_fixture(
+        request, request.open(), finding, out, line=line, lines=span, overwrite=overwrite, say=say
     )
+    print_text(repr(written))
 
 
 def _span(text: str) -> tuple[int, int]:

@@ -14,7 +14,7 @@ import typer
 from hetero_lab.checks.finding import Finding
 from hetero_lab.errors import TraceError
 from hetero_lab.terminal import safe, safe_json, without_commands
-from hetero_lab.values import dumps
+from hetero_lab.values import cut, dumps
 
 if TYPE_CHECKING:
     import polars as pl
@@ -122,8 +122,7 @@ def _cell(value: Any) -> str:
     if isinstance(value, list):
         value = ", ".join(map(str, value))
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    cut = text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
-    return safe(cut).replace("\n", "\\n").replace("\t", "\\t")
+    return safe(cut(text, _WIDEST_CELL)).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _fitted(widths: Sequence[int]) -> list[int]:

@@ -19,7 +19,7 @@ from hetero_lab.pipeline.tables import Row
 from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.terminal import safe
-from hetero_lab.values import dumps
+from hetero_lab.values import cut, dumps
 
 # Added by the host after the adapter, or read from the clock.
 _NOT_THE_ADAPTERS = ("assistantMessage", "skipMessageFetch", "uiMessages", "updatedAt")
@@ -163,4 +163,4 @@ def _place(row: dict[str, Any]) -> str:
 
 
 def _cut(text: str | None) -> str:
-    return "(absent)" if text is None else text if len(text) <= 100 else text[:99] + "…"
+    return "(absent)" if text is None else cut(text, 100)

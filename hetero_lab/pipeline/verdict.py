@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from hetero_lab.checks.finding import PIPELINE, Finding, Layer
+from hetero_lab.checks.finding import PIPELINE, SEVERITIES, Finding, Layer
 from hetero_lab.pipeline.setup import Origin
 
-_SEVERITIES = ("error", "warning", "info")
 _LOOSE_ENDS = ("no-ending", "tool-unanswered")
 _LAYERS = (*PIPELINE, "dispatch")
 
@@ -14,7 +13,7 @@ _LAYERS = (*PIPELINE, "dispatch")
 def in_reading_order(findings: Iterable[Finding]) -> list[Finding]:
     """Errors first, the leftmost layer first, then by line."""
     return sorted(
-        findings, key=lambda f: (_SEVERITIES.index(f.severity), _LAYERS.index(f.layer), f.line or 0)
+        findings, key=lambda f: (SEVERITIES.index(f.severity), _LAYERS.index(f.layer), f.line or 0)
     )
 
 

@@ -8,10 +8,9 @@ import traitlets
 from hetero_lab.errors import TraceError
 from hetero_lab.pipeline.report import report
 from hetero_lab.terminal import safe
-from hetero_lab.values import Object
+from hetero_lab.values import Object, cut
 from hetero_lab.widgets.base import TraceWidget
 from hetero_lab.widgets.model.joins import HOPS
-from hetero_lab.widgets.model.labels import cut
 
 TABS = ("steps", "calls", "fields", "findings", "spawn")
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hetero_lab.adapters.contract import Crash, Output
-from hetero_lab.values import as_count, dumps
+from hetero_lab.values import as_count, cut, dumps
 
 
 def add_returned(output: Output, returned: Any, line: int | None) -> None:
@@ -30,8 +30,7 @@ def add_event(output: Output, event: Any, line: int | None) -> None:
 
 
 def brief(value: Any) -> str:
-    text = dumps(value)
-    return text if len(text) <= 120 else text[:119] + "…"
+    return cut(dumps(value), 120)
 
 
 def place(line: int | None) -> str:

@@ -4,9 +4,9 @@ from functools import cached_property
 
 from hetero_lab.checks.matching.shown import call_id_of
 from hetero_lab.sources.exports import message_id_of
-from hetero_lab.values import Object, as_object, as_text, objects_in
+from hetero_lab.values import Object, as_object, as_text, cut, objects_in
 from hetero_lab.widgets.model.events import PlacedRun
-from hetero_lab.widgets.model.labels import arguments_gist, as_shown, cut, gist
+from hetero_lab.widgets.model.labels import arguments_gist, as_shown, gist
 from hetero_lab.widgets.model.snapshot import Snapshot
 
 _WINDOW = 20

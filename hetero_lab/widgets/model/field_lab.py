@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from hetero_lab.fields.paths import FACTS
 from hetero_lab.traces import Traces
-from hetero_lab.values import Object
-from hetero_lab.widgets.model.labels import cut
+from hetero_lab.values import Object, cut
 from hetero_lab.widgets.model.paging import PAGE
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from hetero_lab.values import Object, as_text
+from hetero_lab.values import Object, as_text, cut
 from hetero_lab.widgets.model.events import PlacedRun
-from hetero_lab.widgets.model.labels import arguments_gist, as_shown, cut
+from hetero_lab.widgets.model.labels import arguments_gist, as_shown
 from hetero_lab.widgets.model.paging import page
 from hetero_lab.widgets.model.snapshot import Snapshot
 from hetero_lab.wire.facts import Call

@@ -4,10 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from hetero_lab.adapters.contract import Event
-from hetero_lab.values import Object, as_list, as_object, as_text, dumps, loads, objects_in
+from hetero_lab.values import Object, as_list, as_object, as_text, cut, dumps, loads, objects_in
 from hetero_lab.wire.kinds import kind_of, unwrapped
-
-GIST_LENGTH = 160
 
 # The keys that say most about an object, best first.
 _TELLING = (
@@ -30,10 +28,6 @@ _TELLING = (
 )
 _NAMED_BY_VALUE = ("status", "stop_reason", "output_tokens")
 _DEEPEST = 6
-
-
-def cut(text: str, length: int = GIST_LENGTH) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def as_shown(value: Any) -> str:

@@ -2,17 +2,17 @@
 
 from itertools import groupby
 
+from hetero_lab.checks.finding import SEVERITIES
 from hetero_lab.checks.matching.shown import scope_of
-from hetero_lab.values import Object, as_text
+from hetero_lab.values import Object, as_text, cut
 from hetero_lab.widgets.model.events import PlacedRun
-from hetero_lab.widgets.model.labels import cut, event_label, gist, record_kind
+from hetero_lab.widgets.model.labels import event_label, gist, record_kind
 from hetero_lab.widgets.model.paging import page
 from hetero_lab.widgets.model.snapshot import Snapshot
 from hetero_lab.wire.facts import MAIN
 
 _DELTAS_READ = 16
 _EVENTS_NAMED = 8
-_SEVERITIES = ("error", "warning", "info")
 
 
 def line_page(snapshot: Snapshot, start: int, folded: bool) -> Object:
@@ -38,7 +38,7 @@ def _row(snapshot: Snapshot, records: range) -> Object:
     if steps := snapshot.boundaries.between(first, last):
         row["step"] = steps[0].number
     if findings := snapshot.findings.between(first, last):
-        row["severity"] = min((finding.severity for finding in findings), key=_SEVERITIES.index)
+        row["severity"] = min((finding.severity for finding in findings), key=SEVERITIES.index)
     row["events"] = _events(snapshot, first, last)
     return row
 

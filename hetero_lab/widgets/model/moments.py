@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hetero_lab.errors import TraceError
-from hetero_lab.values import Object, dumps
+from hetero_lab.values import Object, cut, dumps
 from hetero_lab.widgets.model.chat import Chat
 from hetero_lab.widgets.model.joins import Joins
-from hetero_lab.widgets.model.labels import cut, event_label
+from hetero_lab.widgets.model.labels import event_label
 from hetero_lab.widgets.model.lines import line_page
 from hetero_lab.widgets.model.paging import PAGE
 from hetero_lab.widgets.model.snapshot import Snapshot, finding_data
