@@ -9,6 +9,8 @@ from hetero_lab.limits import room_for_nesting
 
 Object = dict[str, Any]
 
+_INTEGER_DIGITS = 19
+
 
 def loads(text: str | bytes) -> Any:
     """Parse JSON as JavaScript does. Raises ValueError."""
@@ -16,9 +18,13 @@ def loads(text: str | bytes) -> Any:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
         # JavaScript prints half a surrogate pair when it cuts a string inside an emoji.
-        if "surrogate" not in error.msg:
+        if "surrogate" not in error.msg and "infinity" not in error.msg:
             raise
-        return json.loads(text)
+        return json.loads(text, parse_int=_number, parse_constant=orjson.loads)
+
+
+def _number(digits: str) -> int | float:
+    return int(digits) if len(digits) <= _INTEGER_DIGITS else float(digits)
 
 
 def dumps(value: Any) -> str:

@@ -46,7 +46,7 @@ _PADDING = " \t\r\ufeff\x1e\x00"
 _ARRAY_PUNCTUATION = _PADDING + "[],"
 _INTRUDER_TRIES = 100
 _LONGEST_PREFIX = 200
-_raw_decode = json.JSONDecoder().raw_decode
+_raw_decode = json.JSONDecoder(parse_int=float).raw_decode
 
 
 class Framer:
