@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from heapq import heapreplace
+from math import ceil
 from typing import Any, Generic, Protocol, TypeVar
 
 from hetero_lab.limits import MIB, room_for_nesting
@@ -14,6 +16,7 @@ from hetero_lab.progress import advance, progress
 
 BUNDLE_BYTES = 3 * MIB
 _LARGE_INPUT = 16 * MIB
+_LARGEST_SHARE = 200 * MIB
 _OVERHEAD = 16_000  # an item costs about as much as this many bytes, however small it is
 _MOST_WORKERS = 7
 _MOST_BUNDLES_AT_ONCE = 12
@@ -48,7 +51,6 @@ def map_bundles(
     label: str,
     *,
     portable: bool = True,
-    bundle_bytes: int = BUNDLE_BYTES,
     digest: Callable[[Result], Any] = lambda result: result,
 ) -> list[Any]:
     """Run `work` on consecutive bundles of `items`, and return `digest` of each result in order.
@@ -56,17 +58,46 @@ def map_bundles(
     This process always takes part, so small inputs and cold workers cost nothing. `work` must
     pickle unless `portable` is false. `digest` runs here, as soon as a result is in.
     """
-    bundles = list(_bundles(items, bundle_bytes))
-    total = sum(item.size for item in items)
-    effort = total + _OVERHEAD * len(items)
+    return _map(work, list(_bundles(items)), label, portable=portable, digest=digest)
+
+
+def map_shares(
+    work: Callable[[list[Item]], Result], items: Sequence[Item], label: str
+) -> list[Result]:
+    """For work that gets quicker as it goes: a few even shares, each with items from all over."""
+    effort = _effort(items)
+    count = 1
+    if effort >= 2 * _LARGE_INPUT:
+        processes = min(_worker_count() + 1, effort // _LARGE_INPUT)
+        count = processes * ceil(effort / processes / _LARGEST_SHARE)
+    shares: list[list[Item]] = [[] for _ in range(min(count, len(items) or 1))]
+    loads = [(0, index) for index in range(len(shares))]
+    for item in items:
+        load, lightest = loads[0]
+        shares[lightest].append(item)
+        heapreplace(loads, (load + item.size + _OVERHEAD, lightest))
+    return _map(work, shares, label, at_once=True)
+
+
+def _map(
+    work: Callable[[list[Item]], Result],
+    bundles: list[list[Item]],
+    label: str,
+    *,
+    portable: bool = True,
+    at_once: bool = False,
+    digest: Callable[[Result], Any] = lambda result: result,
+) -> list[Any]:
+    items = [item for bundle in bundles for item in bundle]
+    effort = _effort(items)
     waiting = deque(range(len(bundles)))
     results: dict[int, Any] = {}
     with ExitStack() as stack:
         if effort >= BUNDLE_BYTES:
-            stack.enter_context(progress(label, total))
+            stack.enter_context(progress(label, sum(item.size for item in items)))
         workers = _Workers(work, bundles, waiting)
         if portable and effort >= _LARGE_INPUT and len(bundles) > 1:
-            stack.enter_context(workers.employed())
+            stack.enter_context(workers.employed(at_once))
         while len(results) < len(bundles):
             for index, result in workers.exchange():
                 results[index] = digest(result)
@@ -76,11 +107,15 @@ def map_bundles(
     return [results[index] for index in range(len(bundles))]
 
 
-def _bundles(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
+def _effort(items: Sequence[Item]) -> int:
+    return sum(item.size for item in items) + _OVERHEAD * len(items)
+
+
+def _bundles(items: Iterable[Item]) -> Iterator[list[Item]]:
     bundle: list[Item] = []
     size = 0
     for item in items:
-        if bundle and size + item.size + _OVERHEAD > most:
+        if bundle and size + item.size + _OVERHEAD > BUNDLE_BYTES:
             yield bundle
             bundle, size = [], 0
         bundle.append(item)
@@ -115,7 +150,7 @@ class _Workers(Generic[Item, Result]):
         self._tasks: dict[Future[list[Result]], list[int]] = {}
 
     @contextmanager
-    def employed(self) -> Iterator[None]:
+    def employed(self, at_once: bool) -> Iterator[None]:
         # loky, unlike multiprocessing, needs no __main__ guard and works from a notebook.
         import loky
 
@@ -124,10 +159,11 @@ class _Workers(Generic[Item, Result]):
         try:
             with suppress(OSError, RuntimeError, ValueError):  # one core, or no processes allowed
                 self._pool = loky.get_reusable_executor(_worker_count(), timeout=_IDLE_SECONDS)
-                # Two tasks each, so that the next is always queued. The first are empty: nothing
-                # real is handed to a worker that is still importing.
+                # Two tasks each, so that the next is always queued. Unless `at_once`, the first
+                # are empty: nothing real is handed to a worker that is still importing.
                 for _ in range(2 * _worker_count()):
-                    self._submit([])
+                    is_spare = at_once and len(self._waiting) > 1
+                    self._submit([self._waiting.popleft()] if is_spare else [])
             yield
         finally:
             sys.setswitchinterval(interval)

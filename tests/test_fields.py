@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import sample, write_lines
+from walk import label, places, written
 
 import hetero_lab as hl
 
@@ -24,28 +25,8 @@ JSON = st.recursive(
 RECORDS = st.lists(st.dictionaries(st.sampled_from(KEYS), JSON, min_size=1), min_size=1, max_size=8)
 
 
-def places(value, path=()):
-    if isinstance(value, dict):
-        steps = value.items()
-    else:
-        steps = [(None, element) for element in value] if isinstance(value, list) else []
-    for step, inner in steps:
-        yield (*path, step), inner
-        yield from places(inner, (*path, step))
-
-
-def written(path):
-    steps = ("[]" if s is None else f".{s}" if s.isalpha() else f"[{json.dumps(s)}]" for s in path)
-    return "".join(steps).removeprefix(".")
-
-
 def at(record, path):
     return [value for place, value in places(record) if place == path]
-
-
-def label(value):
-    compact = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return value if isinstance(value, str) else compact
 
 
 @st.composite

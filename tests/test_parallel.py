@@ -28,7 +28,8 @@ print(len(multiprocessing.active_children()))
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
-    root = write_sessions(tmp_path_factory.mktemp("corpus"), 12 * MB)
+    """Large enough for the census, which is the last to be shared."""
+    root = write_sessions(tmp_path_factory.mktemp("corpus"), 26 * MB)
     write_long_session(root / "long.jsonl", 20_000)
     return root
 

@@ -1,25 +1,27 @@
 """The census of every path."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
+from typing import TypeVar
 
 import polars as pl
 
 from hetero_lab.fields.cells import label
 from hetero_lab.fields.layout import Layout, parts_of
 from hetero_lab.fields.paths import Path, last_key, show
-from hetero_lab.fields.tally import MOST_KEYS, Tallies, Tally, tally
-from hetero_lab.parallel import BUNDLE_BYTES, map_bundles
+from hetero_lab.fields.survey import Survey, survey
+from hetero_lab.fields.tally import MOST_KEYS, Tally
+from hetero_lab.parallel import map_shares
 from hetero_lab.pipeline.frames import frame_of_rows
 from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.values import well_formed
 
-_BUNDLES = 20
-_LARGEST_BUNDLE = 10 * BUNDLE_BYTES
+Found = TypeVar("Found")
+
 _COMMON_VALUES = 5
 _SUGGESTIONS = 5
 _SCHEMA = {
@@ -29,6 +31,8 @@ _SCHEMA = {
     "kinds": pl.List(pl.String),
     "distinct": pl.Int64,
     "values": pl.List(pl.String),
+    "session": pl.String,
+    "line": pl.Int64,
 }
 
 
@@ -42,25 +46,21 @@ class Census:
     def take(cls, sessions: Sequence[Session]) -> "Census":
         parts = parts_of(sessions)
         maps: frozenset[Path] = frozenset()
-        # Each bundle brings a tally of every path, to be sent and merged: so few, and large.
-        size = min(max(sum(part.size for part in parts) // _BUNDLES, BUNDLE_BYTES), _LARGEST_BUNDLE)
         while True:
-            job = partial(tally, maps)
-            bundles: list[Tallies] = map_bundles(job, parts, "Counting fields", bundle_bytes=size)
-            paths = _merged(bundles)
+            shares: list[Survey] = map_shares(partial(survey, maps), parts, "Counting fields")
+            tallies = shares[0].tallies
+            for share in shares[1:]:
+                tallies.merge(share.tallies)
             # An object may turn out to be a map only after some of its keys were counted.
-            named = Counter(path[:-1] for path in paths if isinstance(path[-1], str) and path[1:])
-            found = {path for bundle in bundles for path in bundle.maps if path in named}
-            found.update(path for path, keys in named.items() if keys > MOST_KEYS)
+            named = Counter(p[:-1] for p in tallies.paths if isinstance(p[-1], str) and p[1:])
+            found = {p for p, keys in named.items() if keys > MOST_KEYS or p in tallies.maps}
             if not found:
                 break
             maps |= found
-        report_unreadable(sessions, [problem for bundle in bundles for problem in bundle.problems])
-        kinds: Counter[str] = Counter()
-        for bundle in bundles:
-            kinds.update(bundle.kinds)
-        layout = Layout(sessions, [extent for bundle in bundles for extent in bundle.extents])
-        return cls(dict(sorted(paths.items(), key=lambda item: show(item[0]))), kinds, layout)
+        report_unreadable(sessions, _in_order(share.problems for share in shares))
+        layout = Layout(sessions, _in_order(share.extents for share in shares))
+        paths = dict(sorted(tallies.paths.items(), key=lambda item: show(item[0])))
+        return cls(paths, tallies.kinds, layout)
 
     def frame(self) -> pl.DataFrame:
         rows = [
@@ -69,16 +69,13 @@ class Census:
                 found.events,
                 most_common_first(found.types),
                 most_common_first(found.kinds),
-                None if found.values is None else len(found.values),
-                [
-                    label(cell)
-                    for cell in most_common_first(found.values or Counter())[:_COMMON_VALUES]
-                ],
+                None if (values := found.values) is None else len(values),
+                [label(cell) for cell in most_common_first(values or Counter())[:_COMMON_VALUES]],
+                *self.layout.place(*found.first),
             )
             for path, found in self.paths.items()
         ]
-        firsts = pl.Series([found.first for found in self.paths.values()], dtype=pl.UInt32)
-        return frame_of_rows(_SCHEMA, rows).hstack(self.layout.places(firsts))
+        return frame_of_rows(_SCHEMA, rows)
 
     def explain_absence(self, path: Path) -> str:
         name, key = show(path), last_key(path)
@@ -104,13 +101,6 @@ def most_common_first(counts: Counter[str]) -> list[str]:
     return [well_formed(key) for key in sorted(counts, key=lambda key: (-counts[key], key))]
 
 
-def _merged(bundles: list[Tallies]) -> dict[Path, Tally]:
-    paths: dict[Path, Tally] = {}
-    offset = 0
-    for bundle in bundles:
-        for path, found in bundle.paths.items():
-            if path not in paths:
-                paths[path] = Tally(found.first + offset)
-            paths[path].merge(found, offset)
-        offset += bundle.records
-    return paths
+def _in_order(by_part: Iterable[dict[int, Found]]) -> list[Found]:
+    merged = {number: found for share in by_part for number, found in share.items()}
+    return [merged[number] for number in sorted(merged)]

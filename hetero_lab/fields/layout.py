@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import polars as pl
 
@@ -11,12 +12,13 @@ from hetero_lab.sources.session import Session
 
 
 def parts_of(sessions: Sequence[Session]) -> list[Part]:
-    return [
-        Part(index, file)
+    files = [
+        (index, file)
         for index, session in enumerate(sessions)
         if not session.problem
         for file in session.stdout.split(BUNDLE_BYTES // 2)
     ]
+    return [Part(number, session, file) for number, (session, file) in enumerate(files)]
 
 
 class Layout:
@@ -36,11 +38,18 @@ class Layout:
         return runs.filter(pl.col("count") > 0).select(repeated.explode()).to_series()
 
     @cached_property
+    def _lines_before(self) -> list[int]:
+        """For each extent, the lines of its session that earlier extents hold."""
+        before = [0] * len(self._extents)
+        for index, (last, extent) in enumerate(pairwise(self._extents), 1):
+            if last.session == extent.session:
+                before[index] = before[index - 1] + last.line_count
+        return before
+
+    @cached_property
     def lines(self) -> pl.Series:
         runs: list[tuple[int, int]] = []
-        session, before = -1, 0
-        for extent in self._extents:
-            before = before if extent.session == session else 0
+        for extent, before in zip(self._extents, self._lines_before, strict=True):
             for lines in extent.lines:
                 spans = (
                     [(lines[0], len(lines))]
@@ -48,9 +57,17 @@ class Layout:
                     else ((n, 1) for n in lines)
                 )
                 runs += [(before + first, before + first + count) for first, count in spans]
-            session, before = extent.session, before + extent.line_count
         frame = pl.DataFrame(runs, {"first": pl.Int64, "end": pl.Int64}, orient="row")
         return frame.select(line=pl.int_ranges("first", "end").explode()).to_series()
+
+    def place(self, number: int, record: int) -> tuple[str, int]:
+        """The session and line of one record, by the number of its extent and its own in that."""
+        extent = self._extents[number]
+        for lines in extent.lines:
+            if record < len(lines):
+                break
+            record -= len(lines)
+        return self.names[extent.session], self._lines_before[number] + lines[record]
 
     def places(self, records: pl.Series | None = None) -> pl.DataFrame:
         """`session` and `line`, of all records or of those with these indexes."""

@@ -25,13 +25,14 @@ _LONGEST_BRIEF_CELL = 40
 _ABSENT = msgspec.Raw(b"")
 _OTHER_JSON = list[msgspec.Raw] | str | int | float | bool | None
 _SEARCHABLE_KEY = re.compile(r"[A-Za-z0-9_-]+")
-_DECODABLE_KEY = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
+DECODABLE_KEY = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
 _ESCAPED_ASCII = re.compile(rb"\\u00[2-7]")
 _TWO_OBJECTS = (b"}{", b"} {")
 _RARE = 10  # a key on fewer than one line in so many is cheaper to search for
 
 
 class Part(NamedTuple):
+    number: int  # among all parts
     session: int
     file: File
 
@@ -194,7 +195,7 @@ class _Node:
         self._walked: dict[int, Path] = {}
         by_key: dict[str, dict[int, Path]] = {}
         for index, path in paths.items():
-            if path and isinstance(path[0], str) and _DECODABLE_KEY.fullmatch(path[0]):
+            if path and isinstance(path[0], str) and DECODABLE_KEY.fullmatch(path[0]):
                 by_key.setdefault(path[0], {})[index] = path[1:]
             elif path:
                 self._walked[index] = path

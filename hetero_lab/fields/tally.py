@@ -7,19 +7,17 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, compress, repeat
 from operator import contains, is_, itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from hetero_lab.errors import UnreadableError
 from hetero_lab.fields.paths import Path, Wildcard
-from hetero_lab.fields.projection import Extent, Part
-from hetero_lab.sources.records import RecordReader, parse_plain
 from hetero_lab.values import Object, dumps
 from hetero_lab.wire.kinds import kind_of, type_and_subtype
+
+Position = tuple[int, int]  # the number of a part of the input, and of a record in that part
 
 MOST_VALUES = 200  # beyond which a path's values are not counted
 MOST_KEYS = 100  # beyond which an object is a map
 _LONGEST_VALUE = 200
-_BATCH = 1000  # records: enough for long columns, few enough for the processor's cache
 _KNOWN_MAPS = ("modelUsage", "agents_states", "agentsStates")
 # A number, an id, a versioned name such as a model's, or a file path.
 _KEY_THAT_IS_DATA = re.compile(
@@ -41,11 +39,11 @@ _JSON_TYPES = {
 class Tally:
     """One path."""
 
-    first: int  # the index of the first record that has it
+    first: Position  # of the first record that has it
     kinds: Counter[str] = field(default_factory=Counter)
     types: Counter[str] = field(default_factory=Counter)
     # By type, as True equals 1. None once there are too many, or one is too long.
-    scalars: dict[type, Counter[Any]] | None = field(default_factory=dict)
+    scalars: dict[type, dict[Any, int]] | None = field(default_factory=dict)
 
     @property
     def events(self) -> int:
@@ -58,21 +56,22 @@ class Tally:
             return None
         return Counter({dumps(v): n for counts in self.scalars.values() for v, n in counts.items()})
 
-    def merge(self, other: "Tally", offset: int) -> None:
-        self.first = min(self.first, other.first + offset)
+    def merge(self, other: "Tally") -> None:
+        self.first = min(self.first, other.first)
         self.kinds.update(other.kinds)
         self.types.update(other.types)
         if other.scalars is None:
             self.scalars = None
         for of_type, counts in (other.scalars or {}).items():
-            self.count(of_type, counts)
+            self.count(of_type, counts.items())
 
-    def count(self, of_type: type, values: Iterable[Any]) -> None:
+    def count(self, of_type: type, values: Iterable[tuple[Any, int]]) -> None:
         if self.scalars is None:
             return
-        counts = self.scalars.get(of_type) or self.scalars.setdefault(of_type, Counter())
+        counts = self.scalars.setdefault(of_type, {})
         known = len(counts)
-        counts.update(values)
+        for value, times in values:
+            counts[value] = counts.get(value, 0) + times
         if len(counts) > known and (
             sum(map(len, self.scalars.values())) > MOST_VALUES
             or (of_type is str and max(map(len, counts)) > _LONGEST_VALUE)
@@ -80,106 +79,106 @@ class Tally:
             self.scalars = None
 
 
+class _Column(NamedTuple):
+    """The values at one path, in order."""
+
+    values: list[Any]
+    owners: list[int]  # the record of each, as an index into the batch
+    times: list[int]  # how many records each owner stands for
+
+    def where(self, mask: list[bool]) -> "_Column":
+        return _Column(*(list(compress(column, mask)) for column in self))
+
+
 @dataclass
 class Tallies:
     maps: set[Path]  # objects whose keys are data, and stand as one `*`
     paths: dict[Path, Tally] = field(default_factory=dict)
     kinds: Counter[str] = field(default_factory=Counter)
-    extents: list[Extent] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    records: int = 0
+    _positions: Sequence[Position] = ()
 
-    def add(self, values: Sequence[Object | None]) -> None:
-        by_kind: defaultdict[tuple[str | None, str | None], list[int]] = defaultdict(list)
-        for index, value in enumerate(values):
-            if value is not None:
-                by_kind[type_and_subtype(value)].append(index)
-        for indexes in by_kind.values():
-            objects: list[Any] = list(map(values.__getitem__, indexes))
-            kind = kind_of(objects[0])
-            self.kinds[kind] += len(indexes)
-            self._descend(kind, (), objects, indexes, False)
-        self.records += len(values)
-
-    def _count(
-        self, kind: str, path: Path, values: list[Any], owners: list[int], plural: bool
+    def add(
+        self, records: Sequence[Object], positions: Sequence[Position], times: Sequence[int]
     ) -> None:
-        """`owners` are the records of the values, in order. Only if `plural` can they repeat."""
-        first = self.records + owners[0]
+        """Each record stands for `times` records, of which the first is at its position."""
+        self._positions = positions
+        by_kind: defaultdict[tuple[str | None, str | None], list[int]] = defaultdict(list)
+        for index, record in enumerate(records):
+            by_kind[type_and_subtype(record)].append(index)
+        for owners in by_kind.values():
+            owners.sort(key=positions.__getitem__)
+            column = _Column([records[i] for i in owners], owners, [times[i] for i in owners])
+            kind = kind_of(column.values[0])
+            self.kinds[kind] += sum(column.times)
+            self._descend(kind, (), column, False)
+        self._positions = ()
+
+    def merge(self, other: "Tallies") -> None:
+        self.maps |= other.maps
+        self.kinds.update(other.kinds)
+        for path, tally in other.paths.items():
+            if self.paths.setdefault(path, tally) is not tally:
+                self.paths[path].merge(tally)
+
+    def _count(self, kind: str, path: Path, column: _Column, plural: bool) -> None:
+        """Only if `plural` can a record own several values."""
+        values, owners, times = column
+        first = self._positions[owners[0]]
         tally = self.paths.get(path) or self.paths.setdefault(path, Tally(first))
         if first < tally.first:
             tally.first = first
-        events = len(set(owners)) if plural else len(owners)
+        total = sum(times)
+        events = sum(dict(zip(owners, times, strict=True)).values()) if plural else total
         tally.kinds[kind] += events
         types = list(map(type, values))
         if types.count(types[0]) == len(types):
-            groups = {types[0]: (values, owners)}
+            groups = {types[0]: column}
         else:
-            groups = {
-                t: _masked(list(map(is_, types, repeat(t))), values, owners) for t in {*types}
-            }
-        for of_type, (values, owners) in groups.items():
-            tally.types[_JSON_TYPES[of_type]] += len(values)
+            groups = {t: column.where(list(map(is_, types, repeat(t)))) for t in {*types}}
+        for of_type, group in groups.items():
+            values, owners, times = group
+            count = total if group is column else sum(times)
+            tally.types[_JSON_TYPES[of_type]] += count
             if of_type is dict:
-                self._descend(kind, path, values, owners, plural)
+                self._descend(kind, path, group, plural)
             elif of_type is list:
-                if elements := list(chain.from_iterable(values)):
-                    inner = list(chain.from_iterable(map(repeat, owners, map(len, values))))
-                    self._count(kind, (*path, Wildcard.ELEMENT), elements, inner, True)
+                inner = _elements(group if plural else _equal_word_lists_merged(group))
+                if inner.values:
+                    self._count(kind, (*path, Wildcard.ELEMENT), inner, True)
             elif tally.scalars is None:
                 continue
-            elif events < len(types):  # a record counts once for each distinct value
-                tally.count(of_type, map(itemgetter(0), set(zip(values, owners, strict=True))))
+            elif events < total:  # a record counts once for each distinct value
+                tally.count(of_type, map(itemgetter(0, 2), set(zip(*group, strict=True))))
             elif values[0] == values[-1] and values.count(values[0]) == len(values):
-                tally.count(of_type, {values[0]: len(values)})
+                tally.count(of_type, [(values[0], count)])
             else:
-                tally.count(of_type, values)
+                tally.count(of_type, zip(values, times, strict=True))
 
-    def _descend(
-        self, kind: str, path: Path, objects: list[Object], owners: list[int], plural: bool
-    ) -> None:
+    def _descend(self, kind: str, path: Path, column: _Column, plural: bool) -> None:
+        objects = column.values
         keys: set[str] = set().union(*objects)
-        if path and keys and (len(keys) > MOST_KEYS or path[-1] in _KNOWN_MAPS):
+        data_keys = set(filter(_is_data, keys)) if path else set()
+        if path and keys and (len(keys - data_keys) > MOST_KEYS or path[-1] in _KNOWN_MAPS):
             self.maps.add(path)
-        data_keys = keys if path in self.maps else set(filter(_is_data, keys)) if path else set()
+        if path in self.maps:
+            data_keys = keys
         if len(keys) > MOST_KEYS or data_keys:
-            columns: dict[str | Wildcard, tuple[list[Any], list[int]]] = {}
-            for owner, entries in zip(owners, objects, strict=True):
+            cells: defaultdict[str | Wildcard, list[tuple[Any, int, int]]] = defaultdict(list)
+            for entries, owner, times in zip(*column, strict=True):
                 for key, value in entries.items():
-                    step = Wildcard.KEY if key in data_keys else key
-                    column = columns.get(step) or columns.setdefault(step, ([], []))
-                    column[0].append(value)
-                    column[1].append(owner)
-            for step, column in columns.items():
-                self._count(kind, (*path, step), *column, plural or step is Wildcard.KEY)
+                    cells[Wildcard.KEY if key in data_keys else key].append((value, owner, times))
+            for step, rows in cells.items():
+                inner = _Column(*map(list, zip(*rows, strict=True)))
+                self._count(kind, (*path, step), inner, plural or step is Wildcard.KEY)
             return
         for key in keys:
+            having = column
             try:
-                column = list(map(itemgetter(key), objects)), owners
+                values = list(map(itemgetter(key), objects))
             except KeyError:
-                having, their = _masked(list(map(contains, objects, repeat(key))), objects, owners)
-                column = list(map(itemgetter(key), having)), their
-            self._count(kind, (*path, key), *column, plural)
-
-
-def tally(maps: frozenset[Path], parts: list[Part]) -> Tallies:
-    tallies = Tallies(set(maps))
-    waiting: list[Object | None] = []
-    for part in parts:
-        reader = RecordReader()
-        lines = []
-        try:
-            for records in reader.read_all(part.file, parse_plain):
-                lines.append(records.lines)
-                waiting += records.values
-                if len(waiting) >= _BATCH:
-                    tallies.add(waiting)
-                    waiting = []
-        except UnreadableError as error:
-            tallies.problems.append(str(error))
-        tallies.extents.append(Extent(part.session, lines, reader.lines))
-    tallies.add(waiting)
-    return tallies
+                having = column.where(list(map(contains, objects, repeat(key))))
+                values = list(map(itemgetter(key), having.values))
+            self._count(kind, (*path, key), _Column(values, having.owners, having.times), plural)
 
 
 @lru_cache(maxsize=4096)
@@ -187,5 +186,23 @@ def _is_data(key: str) -> bool:
     return bool(_KEY_THAT_IS_DATA.search(key[:_LONGEST_VALUE]))
 
 
-def _masked(mask: list[bool], values: list[Any], owners: list[int]) -> tuple[list[Any], list[int]]:
-    return list(compress(values, mask)), list(compress(owners, mask))
+def _equal_word_lists_merged(arrays: _Column) -> _Column:
+    """Every session starts with the same long lists of tools and commands."""
+    if not all(map(isinstance, chain.from_iterable(arrays.values), repeat(str))):
+        return arrays
+    merged: dict[tuple[str, ...], list[int]] = {}
+    for words, owner, times in zip(map(tuple, arrays.values), *arrays[1:], strict=True):
+        merged.setdefault(words, [owner, 0])[1] += times
+    return _Column(list(merged), *map(list, zip(*merged.values(), strict=True)))
+
+
+def _elements(arrays: _Column) -> _Column:
+    values, owners, times = arrays
+    return _Column(
+        list(chain.from_iterable(values)), _spread(owners, values), _spread(times, values)
+    )
+
+
+def _spread(facts: list[int], arrays: list[list[Any]]) -> list[int]:
+    """What holds for each array, repeated for each of its elements."""
+    return list(chain.from_iterable(map(repeat, facts, map(len, arrays))))

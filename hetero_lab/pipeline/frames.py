@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from hetero_lab.values import well_formed
+from hetero_lab.values import dumps, well_formed
 
 if TYPE_CHECKING:
     from hetero_lab.pipeline.tables import Summary
@@ -60,6 +60,8 @@ def frame_of_rows(schema: Schema, rows: Sequence[Sequence[Any]]) -> pl.DataFrame
 
 
 def _series(name: str, values: Sequence[Any], dtype: Any) -> pl.Series:
+    if dtype == pl.List(_TEXT):  # polars would make a Series of each list
+        return pl.Series(name, map(dumps, values), _TEXT).str.json_decode(dtype)
     try:
         return pl.Series(name, values, dtype)
     except UnicodeEncodeError:

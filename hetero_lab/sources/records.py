@@ -30,6 +30,11 @@ class Records:
         return len(self.values)
 
     @property
+    def size(self) -> int:
+        """In bytes, with or without the line ends."""
+        return len(self.source) if isinstance(self.source, bytes) else sum(map(len, self.source))
+
+    @property
     def texts(self) -> Sequence[bytes]:
         """As in the file, in valid UTF-8, without the line end."""
         if isinstance(self.source, bytes):
@@ -50,6 +55,15 @@ class Records:
             {index: record.flaw for index, record in enumerate(framed) if record.flaw},
             plain=False,
         )
+
+
+def parse_lines(lines: list[bytes]) -> list[Object] | None:
+    """None unless each is a JSON object."""
+    try:
+        values = list(map(orjson.loads, lines))
+    except orjson.JSONDecodeError:
+        return None
+    return values if set(map(type, values)) <= {dict} else None
 
 
 def parse_plain(block: bytes, first_line: int) -> tuple[Records, int] | None:

@@ -2,6 +2,9 @@
 
 from hetero_lab.values import Object, as_object, as_text
 
+# The keys, at any depth, whose values can decide a record's kind.
+KIND_KEYS = frozenset(("type", "subtype", "method", "sessionUpdate", "event", "item"))
+
 
 def unwrapped(value: Object) -> Object:
     """The JSON-RPC message inside a logger's `{"dir": ..., "msg": ...}` envelope."""
@@ -14,6 +17,8 @@ def type_and_subtype(value: Object) -> tuple[str | None, str | None]:
     kind = value.get("type")
     if not isinstance(kind, str):
         message = unwrapped(value)
+        if "method" not in message and "params" not in message:
+            return None, None
         params = as_object(message.get("params"))
         item = as_text(as_object(params.get("item")).get("type"))
         update = as_text(as_object(params.get("update")).get("sessionUpdate"))

@@ -1,0 +1,174 @@
+"""Tallying a share of the input, at the cost of one line for each shape."""
+
+import io
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import count, islice
+from typing import NamedTuple
+
+from hetero_lab.errors import UnreadableError
+from hetero_lab.fields.paths import Path
+from hetero_lab.fields.projection import Extent, Part
+from hetero_lab.fields.shapes import Shapes, hides_paths
+from hetero_lab.fields.tally import Position, Tallies
+from hetero_lab.limits import MIB
+from hetero_lab.sources.records import RecordReader, Records, parse_lines, parse_plain
+from hetero_lab.values import Object, loads
+
+_BATCH_BYTES = MIB  # enough for long columns, little enough for the processor's cache
+# Rounds are measured in the bytes that have to be tallied.
+_FIRST_ROUND = MIB // 2
+_FAIR_TRIAL = 4 * MIB
+_LONGEST_ROUND = 16 * MIB
+_PREVIEW_STRIDE = 32
+
+Entry = tuple[Object, Position, int]  # the last: how many records it stands for
+
+
+class Survey(NamedTuple):
+    tallies: Tallies
+    extents: dict[int, Extent]  # by the number of the part
+    problems: dict[int, str]
+
+
+def survey(maps: frozenset[Path], parts: list[Part]) -> Survey:
+    found = Survey(Tallies(set(maps)), {}, {})
+    surveyor = _Surveyor(found.tallies)
+    # Neighbouring sessions are alike, so a few from all over teach the most.
+    preview, rest = parts[::_PREVIEW_STRIDE], parts.copy()
+    del rest[::_PREVIEW_STRIDE]
+    for sweep in (preview, rest):
+        surveyor.start_sweep()
+        for part in sweep:
+            reader, lines = RecordReader(), []
+            surveyor.start_part(part.number)
+            try:
+                for taken in reader.read_all(part.file, surveyor.take_block):
+                    lines.append(surveyor.take(taken) if isinstance(taken, Records) else taken)
+            except UnreadableError as error:
+                found.problems[part.number] = str(error)
+            found.extents[part.number] = Extent(part.session, lines, reader.lines)
+    surveyor.settle()
+    return found
+
+
+class _Repeats:
+    """Lines counted by shape, with the first of each shape as its example."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self.examples: dict[int, tuple[bytes, Position]] = {}  # by serial number
+        self.times: Counter[int] = Counter()
+        self.bytes = 0
+        self._shapes = shapes
+        self._serials = count()
+        self._serial_of: dict[Hashable, int] = {None: -1}
+
+    @property
+    def pays(self) -> bool:
+        """Whether at least half of the lines were spared."""
+        spared = sum(map(self.times.__getitem__, self.examples)) - len(self.examples)
+        return 2 * spared >= self.times.total()
+
+    def add(self, lines: list[bytes], part: int, record: int) -> dict[int, Object] | None:
+        """Gives back, by index, the lines that have no shape; None if one is not an object."""
+        shapes, strays = self._shapes.of(lines)
+        known, before = len(self._serial_of), next(self._serials)
+        serials = list(map(self._serial_of.setdefault, shapes, self._serials))
+        newest = islice(reversed(self._serial_of.values()), len(self._serial_of) - known)
+        new = [serial - before - 1 for serial in newest]
+        if unfit := {serials[at] for at in new if hides_paths(shapes[at])}:
+            strays += [at for at, serial in enumerate(serials) if serial in unfit]
+        parsed = parse_lines([lines[at] for at in strays])
+        for at in new:
+            if parsed is None or serials[at] in unfit:
+                del self._serial_of[shapes[at]]
+            else:
+                self.examples[serials[at]] = lines[at], (part, record + at)
+                self.bytes += len(lines[at])
+        if parsed is None:
+            return None
+        self.times.update(serials)
+        return dict(zip(strays, parsed, strict=True))
+
+
+class _Batch:
+    """Records that wait to be tallied together."""
+
+    def __init__(self, tallies: Tallies) -> None:
+        self.bytes_taken = 0
+        self._tallies = tallies
+        self._waiting: list[Entry] = []
+        self._due = _BATCH_BYTES
+
+    def add(self, entries: Iterable[Entry], size: int) -> None:
+        self._waiting += entries
+        self.bytes_taken += size
+        if self.bytes_taken >= self._due:
+            self.tally()
+
+    def tally(self) -> None:
+        if self._waiting:
+            self._tallies.add(*zip(*self._waiting, strict=True))
+        self._waiting, self._due = [], self.bytes_taken + _BATCH_BYTES
+
+
+class _Surveyor:
+    """Reads in ever longer rounds. Each goes by the shapes that the earlier ones taught."""
+
+    def __init__(self, tallies: Tallies) -> None:
+        self._tallies = tallies
+        self._batch = _Batch(tallies)
+        self._repeats: _Repeats | None = None
+        self._part = self._record = 0
+        self._round_bytes = self._round_end = _FIRST_ROUND
+
+    def start_sweep(self) -> None:
+        """An example must be the first of its shape, so none is kept when reading goes back."""
+        if self._repeats:
+            self._next_round()
+
+    def start_part(self, number: int) -> None:
+        self._part, self._record = number, 0
+
+    def take_block(self, block: bytes, first_line: int) -> tuple[Records | range, int] | None:
+        """Declines any block that is not one object on each line."""
+        waiting = self._repeats.bytes if self._repeats else 0
+        if self._batch.bytes_taken + waiting >= self._round_end:
+            self._next_round()
+        if self._repeats is None:
+            return parse_plain(block, first_line)
+        lines = io.BytesIO(block).readlines()
+        strays = self._repeats.add(lines, self._part, self._record)
+        if strays is None:
+            return None
+        self._add(strays.items(), sum(len(lines[at]) for at in strays))
+        self._record += len(lines)
+        return range(first_line, first_line + len(lines)), len(lines)
+
+    def take(self, records: Records) -> Sequence[int]:
+        self._add(enumerate(records.values), records.size)
+        self._record += len(records)
+        return records.lines
+
+    def settle(self) -> None:
+        """Tally all that waits."""
+        if repeats := self._repeats:
+            for serial, (line, position) in repeats.examples.items():
+                self._batch.add([(loads(line), position, repeats.times[serial])], len(line))
+        self._repeats = None
+        self._batch.tally()
+
+    def _add(self, records: Iterable[tuple[int, Object | None]], size: int) -> None:
+        part, first = self._part, self._record
+        entries = [(one, (part, first + at), 1) for at, one in records if one is not None]
+        self._batch.add(entries, size)
+
+    def _next_round(self) -> None:
+        is_futile = self._repeats and self._round_bytes >= _FAIR_TRIAL and not self._repeats.pays
+        self.settle()
+        if is_futile:
+            self._round_end = 8 * self._batch.bytes_taken
+            return
+        self._repeats = _Repeats(Shapes(self._tallies))
+        self._round_bytes = min(2 * self._round_bytes, _LONGEST_ROUND)
+        self._round_end = self._batch.bytes_taken + self._round_bytes

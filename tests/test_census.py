@@ -1,0 +1,168 @@
+"""The census of inputs large enough for lines to be counted by shape, against a naive walk."""
+
+import json
+import random
+from collections import Counter, defaultdict
+
+import pytest
+from support import write_lines
+from walk import label, places, written
+
+import hetero_lab as hl
+from hetero_lab import limits
+
+TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
+KEYS = ["type", "event", "id", "text", "n", "a.b", "名", 'q"']
+# Values that Python holds to be equal, and strings that look like structure.
+ODD = [
+    None,
+    True,
+    False,
+    0,
+    1,
+    1.0,
+    2.5,
+    "",
+    "1",
+    "a/b",
+    'q"',
+    "}{",
+    [],
+    {},
+    [1],
+    [True],
+    ["a", "a"],
+]
+
+
+def maker(chance, depth):
+    """A function that makes values of one pattern, and now and then something else."""
+    pattern = chance.choice(["id", "few", "some", "odd", *["object", "array"] * (depth > 0)])
+    if pattern == "object":
+        usual = object_maker(chance, depth - 1)
+    elif pattern == "array":
+        element = maker(chance, depth - 1)
+        usual = lambda: [element() for _ in range(chance.randrange(3))]  # noqa: E731
+    else:
+        values = {
+            "id": [f"v{n}" for n in range(1000)],
+            "few": ["a", "b"],
+            "some": range(chance.choice([3, 200, 201])),
+            "odd": chance.sample(ODD, 2),
+        }[pattern]
+        usual = lambda: chance.choice(values)  # noqa: E731
+    return lambda: usual() if chance.random() > 0.001 else surprise(chance)
+
+
+def object_maker(chance, depth):
+    entries = {key: maker(chance, depth) for key in chance.sample(KEYS, 3)}
+    return lambda: {key: make() for key, make in entries.items() if chance.random() > 0.01}
+
+
+def surprise(chance):
+    value = chance.choice(ODD)
+    return chance.choice([value, value, {chance.choice(KEYS): value}, [{"new": value}]])
+
+
+def sessions(seed):
+    chance = random.Random(seed)
+    kinds = [({"type": name} if seed % 4 else {}, object_maker(chance, 2)) for name in "xyz"]
+
+    def record():
+        start, make = chance.choice(kinds)
+        return make() | start | {"padding": "p" * 300}
+
+    noise = [None] * (seed % 2)
+    return {f"s{n}": [record() for _ in range(2500)] + noise * n for n in range(3)}
+
+
+def naive_census(sessions):
+    first, events = {}, Counter()
+    types, values = defaultdict(Counter), defaultdict(Counter)
+    for name, records in sessions.items():
+        for line, record in enumerate(records, 1):
+            found = list(places(record))
+            events.update({path for path, _ in found})
+            for path, value in found:
+                first.setdefault(path, (name, line))
+                types[path][TYPES.get(type(value), "number")] += 1
+            scalars = {(p, label_as_json(v)) for p, v in found if not isinstance(v, dict | list)}
+            for path, text in scalars:
+                values[path][text] += 1
+    rows = {}
+    for path, count in events.items():
+        texts = ranked(values[path])
+        is_counted = len(texts) <= 200 and all(len(text) <= 202 for text in texts)
+        common = [label(json.loads(text)) for text in texts[:5]]
+        counted = (len(texts), common) if is_counted else (None, [])
+        rows[written(path)] = (count, ranked(types[path]), *counted, *first[path])
+    return rows
+
+
+def label_as_json(value):
+    return json.dumps(value, ensure_ascii=False)
+
+
+def ranked(counts):
+    return sorted(counts, key=lambda key: (-counts[key], key))
+
+
+def check(folder, made):
+    for name, records in made.items():
+        write_lines(folder / f"{name}.jsonl", [record or "noise" for record in records])
+    census = hl.load(folder).fields().drop("kinds")
+    assert {path: tuple(rest) for path, *rest in census.rows()} == naive_census(made)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_equal_to_a_naive_walk(tmp_path, seed):
+    check(tmp_path, sessions(seed))
+
+
+def usual_lines(**more):
+    return [{"type": "a", "id": f"{n:0300}", "n": 1} | more for n in range(4000)]
+
+
+def test_values_that_python_holds_equal_stay_apart(tmp_path):
+    odd = [{"type": "a", key: v} for key in ("n", "cost", "flag") for v in (1, 1.0, True, True)]
+    check(tmp_path, {"s": usual_lines(cost=0.5, flag=False) + odd})
+
+
+def test_objects_where_text_was_usual_are_looked_into(tmp_path):
+    odd = [{"type": "a", "id": value} for value in ({"x": 1}, {"y": 1}, [1], [[2]])]
+    check(tmp_path, {"s": usual_lines() + odd * 2})
+
+
+@pytest.mark.parametrize("late", [{"new": 1}, {"cost": {"new": 1}}])
+def test_the_example_is_the_first_in_whatever_order_sessions_are_read(tmp_path, late):
+    usual = usual_lines(cost=0.5)
+    made = {f"s{n:02}": [usual[0] | late] for n in range(70)}
+    check(tmp_path, made | {"s00": usual})
+
+
+def test_the_example_is_the_first_though_a_later_line_is_more_unusual(tmp_path):
+    first = {"type": "a", "cost": {"new": 1}}
+    check(tmp_path, {"s": [*usual_lines(cost=0.5), first, first | {"more": 1}]})
+
+
+def test_a_kind_is_kept_when_there_are_too_many_to_count(tmp_path):
+    lines = [line | {"subtype": f"s{n // 4}"} for n, line in enumerate(usual_lines())]
+    census = hl.load(write_lines(tmp_path / "t.jsonl", lines)).fields()
+    assert set(census.filter(path="id")["kinds"].item()) == {f"a/s{n}" for n in range(1000)}
+
+
+@pytest.mark.parametrize("number", ["1e999", "9" * 400, "9" * 5000])
+def test_a_number_that_javascript_reads_as_infinity_is_a_number(tmp_path, number):
+    odd = [f'{{"type":"a","id":{number},"n":1}}', f'{{"type":"a","id":"x","n":{number}}}']
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", usual_lines() + odd))
+    assert traces.fields()["events"].to_list() == [4002] * 3
+    assert traces.cooccur("n")["present"].to_list() == [4002]
+    assert traces.raw["type"].null_count() == 0
+
+
+@pytest.mark.parametrize("key", ["id", "cost"])
+def test_too_deep_a_value_is_refused_wherever_it_stands(tmp_path, key):
+    deep = "[" * (limits.NESTING + 1) + "]" * (limits.NESTING + 1)
+    lines = [*usual_lines(cost=0.5), f'{{"type":"a","{key}":{deep}}}']
+    with pytest.raises(hl.TraceError, match=":4001: this line nests deeper"):
+        hl.load(write_lines(tmp_path / "t.jsonl", lines)).fields()
