@@ -1,12 +1,13 @@
 """Corpora of any size, built from the sample traces with fresh ids."""
 
+import random
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -15,6 +16,7 @@ from benchmarks.peers import stdout_files
 
 MB = 1_000_000
 
+_WORD = re.compile(r"(?:[A-Za-z_<][\w.>-]{0,39})?")
 _MARK = b"\x00" * 6
 _ID_START = re.compile(rb'((?:msg_|toolu_|req_)\w{4}|"uuid":"|"thread_id":")\w{6}')
 
@@ -47,23 +49,48 @@ def _write_sessions(root: Path, sessions: Iterable[Template]) -> Path:
     return root
 
 
-def write_sessions(root: Path, size: int, agent: str = "claude-code") -> Path:
+def _enough(size: int, agent: str) -> Iterator[Template]:
     """All of an agent's samples in turn, until there are `size` bytes."""
+    written = 0
+    for template in cycle(templates(agent)):
+        if written >= size:
+            return
+        written += len(template.stdout)
+        yield template
 
-    def enough() -> Iterator[Template]:
-        written = 0
-        for template in cycle(templates(agent)):
-            if written >= size:
-                return
-            written += len(template.stdout)
-            yield template
 
-    return _write_sessions(root, enough())
+def write_sessions(root: Path, size: int, agent: str = "claude-code") -> Path:
+    return _write_sessions(root, _enough(size, agent))
 
 
 def write_small_sessions(root: Path, sessions: int) -> Path:
     small = [template for template in templates("claude-code") if len(template.stdout) < MB // 10]
     return _write_sessions(root, islice(cycle(small), sessions))
+
+
+def write_varied_sessions(root: Path, size: int) -> Path:
+    """The main corpus in a random order, with no id, count, time or text shared by two sessions."""
+    chance = random.Random(0)
+
+    def varied(value: Any, key: str, salt: int) -> Any:
+        if isinstance(value, dict):
+            return {name: varied(inner, name, salt) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [varied(inner, key, salt) for inner in value]
+        if isinstance(value, str) and (key.endswith(("id", "Id")) or not _WORD.fullmatch(value)):
+            return f"{value[:-4]}{salt:04}"
+        is_amount = type(value) in (int, float) and key != "index"
+        return value + chance.randint(0, int(value)) if is_amount and value > 0 else value
+
+    sessions = list(_enough(size, "claude-code"))
+    chance.shuffle(sessions)
+    for number, (_, stdout) in enumerate(sessions):
+        folder = root / "claude-code" / f"{number:04}"
+        folder.mkdir(parents=True)
+        events = map(orjson.loads, _fresh(stdout, number).splitlines())
+        lines = (orjson.dumps(varied(event, "", number)) + b"\n" for event in events)
+        (folder / "stdout.jsonl").write_bytes(b"".join(lines))
+    return root
 
 
 def write_long_session(path: Path, lines: int) -> Path:
@@ -94,6 +121,7 @@ def write_huge_lines(root: Path, size: int, sessions: int) -> Path:
 
 _WRITERS: dict[str, Callable[[Path], Path]] = {
     "main": partial(write_sessions, size=250 * MB),
+    "varied": partial(write_varied_sessions, size=250 * MB),
     "tenth": partial(write_sessions, size=25 * MB),
     "ten-times": partial(write_sessions, size=2500 * MB),
     "codex": partial(write_sessions, size=25 * MB, agent="codex"),

@@ -17,7 +17,7 @@ _CODEX = ("error", "type"), ("item", "type")
 
 
 def api(corpora: Corpora) -> None:
-    for name in ("main", "one-session", "small-sessions", "codex", "huge-lines"):
+    for name in ("main", "varied", "one-session", "small-sessions", "codex", "huge-lines"):
         corpus = corpora[name]
         heading(f"Python, {corpora.describe(name)}", *_COLUMNS)
         _one_shape(corpus, *(_CODEX if name == "codex" else _CLAUDE), with_jq=name == "main")
