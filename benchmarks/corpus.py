@@ -19,6 +19,7 @@ MB = 1_000_000
 _WORD = re.compile(r"(?:[A-Za-z_<][\w.>-]{0,39})?")
 _MARK = b"\x00" * 6
 _ID_START = re.compile(rb'((?:msg_|toolu_|req_)\w{4}|"uuid":"|"thread_id":")\w{6}')
+_SESSION_ID_START = re.compile(rb'(?<="session_id":")\w{6}')
 
 
 class Template(NamedTuple):
@@ -39,13 +40,17 @@ def _fresh(text: bytes, number: int) -> bytes:
     return text.replace(_MARK, b"%06x" % number)
 
 
+def _fresh_session(stdout: bytes, number: int) -> bytes:
+    return _fresh(_SESSION_ID_START.sub(_MARK, stdout), number)
+
+
 def _write_sessions(root: Path, sessions: Iterable[Template]) -> Path:
     for number, (source, stdout) in enumerate(sessions):
         folder = root / source.parent.name / f"{source.name}-{number}"
         folder.mkdir(parents=True)
         for file in source.iterdir():
             shutil.copyfile(file, folder / file.name)
-        (folder / "stdout.jsonl").write_bytes(_fresh(stdout, number))
+        (folder / "stdout.jsonl").write_bytes(_fresh_session(stdout, number))
     return root
 
 
@@ -147,6 +152,6 @@ class Corpora:
         files = stdout_files(self[name])
         size = sum(file.stat().st_size for file in files)
         lines = sum(file.read_bytes().count(b"\n") for file in files)
-        agent = "Codex " * (name == "codex")
-        sessions = f"{len(files):,} {agent}sessions" if len(files) > 1 else "one session"
+        sort = {"codex": "Codex ", "varied": "varied "}.get(name, "")
+        sessions = f"{len(files):,} {sort}sessions" if len(files) > 1 else "one session"
         return f"{sessions} ({size / MB:,.0f} MB, {lines:,} lines)"
