@@ -18,7 +18,7 @@ MB = 1_000_000
 
 _WORD = re.compile(r"(?:[A-Za-z_<][\w.>-]{0,39})?")
 _MARK = b"\x00" * 6
-_ID_START = re.compile(rb'((?:msg_|toolu_|req_)\w{4}|"uuid":"|"thread_id":")\w{6}')
+_ID_START = re.compile(rb'((?:msg_|toolu_|req_)\w{4}(?=\w{20})|"uuid":"|"thread_id":")\w{6}')
 _SESSION_ID_START = re.compile(rb'(?<="session_id":")\w{6}')
 
 
