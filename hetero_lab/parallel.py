@@ -5,18 +5,16 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
-from heapq import heapreplace
-from math import ceil
 from typing import Any, Generic, Protocol, TypeVar
 
 from hetero_lab.limits import MIB, room_for_nesting
 from hetero_lab.progress import advance, progress
 
 BUNDLE_BYTES = 3 * MIB
-_LARGE_INPUT = 16 * MIB
-_LARGEST_SHARE = 200 * MIB
+LARGE_INPUT = 16 * MIB
+NO_WORKERS = (OSError, RuntimeError, ValueError)  # one core, or no processes allowed
 _OVERHEAD = 16_000  # an item costs about as much as this many bytes, however small it is
 _MOST_WORKERS = 7
 _MOST_BUNDLES_AT_ONCE = 12
@@ -58,46 +56,13 @@ def map_bundles(
     This process always takes part, so small inputs and cold workers cost nothing. `work` must
     pickle unless `portable` is false. `digest` runs here, as soon as a result is in.
     """
-    return _map(work, list(_bundles(items)), label, portable=portable, digest=digest)
-
-
-def map_shares(
-    work: Callable[[list[Item]], Result], items: Sequence[Item], label: str
-) -> list[Result]:
-    """For work that gets quicker as it goes: a few even shares, each with items from all over."""
-    effort = _effort(items)
-    count = 1
-    if effort >= 2 * _LARGE_INPUT:
-        processes = min(_worker_count() + 1, effort // _LARGE_INPUT)
-        count = processes * ceil(effort / processes / _LARGEST_SHARE)
-    shares: list[list[Item]] = [[] for _ in range(min(count, len(items) or 1))]
-    loads = [(0, index) for index in range(len(shares))]
-    for item in items:
-        load, lightest = loads[0]
-        shares[lightest].append(item)
-        heapreplace(loads, (load + item.size + _OVERHEAD, lightest))
-    return _map(work, shares, label, at_once=True)
-
-
-def _map(
-    work: Callable[[list[Item]], Result],
-    bundles: list[list[Item]],
-    label: str,
-    *,
-    portable: bool = True,
-    at_once: bool = False,
-    digest: Callable[[Result], Any] = lambda result: result,
-) -> list[Any]:
-    items = [item for bundle in bundles for item in bundle]
-    effort = _effort(items)
+    bundles = list(bundled(items))
     waiting = deque(range(len(bundles)))
     results: dict[int, Any] = {}
-    with ExitStack() as stack:
-        if effort >= BUNDLE_BYTES:
-            stack.enter_context(progress(label, sum(item.size for item in items)))
+    with progress_over(items, label), ExitStack() as stack:
         workers = _Workers(work, bundles, waiting)
-        if portable and effort >= _LARGE_INPUT and len(bundles) > 1:
-            stack.enter_context(workers.employed(at_once))
+        if portable and effort_of(items) >= LARGE_INPUT and len(bundles) > 1:
+            stack.enter_context(workers.employed())
         while len(results) < len(bundles):
             for index, result in workers.exchange():
                 results[index] = digest(result)
@@ -107,11 +72,16 @@ def _map(
     return [results[index] for index in range(len(bundles))]
 
 
-def _effort(items: Sequence[Item]) -> int:
+def effort_of(items: Sequence[Item]) -> int:
     return sum(item.size for item in items) + _OVERHEAD * len(items)
 
 
-def _bundles(items: Iterable[Item]) -> Iterator[list[Item]]:
+def progress_over(items: Sequence[Item], label: str) -> AbstractContextManager[None]:
+    is_brief = effort_of(items) < BUNDLE_BYTES
+    return nullcontext() if is_brief else progress(label, sum(item.size for item in items))
+
+
+def bundled(items: Iterable[Item]) -> Iterator[list[Item]]:
     bundle: list[Item] = []
     size = 0
     for item in items:
@@ -133,10 +103,23 @@ def _run(work: Callable[[list[Item]], Result], bundles: list[list[Item]]) -> lis
 
 
 @cache
-def _worker_count() -> int:
+def worker_count() -> int:
     import loky
 
     return int(min(loky.cpu_count() - 1, _MOST_WORKERS))
+
+
+@contextmanager
+def worker_pool() -> Iterator[Any]:
+    # loky, unlike multiprocessing, needs no __main__ guard and works from a notebook.
+    import loky
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)  # or the pool's threads wait for this busy one at every step
+    try:
+        yield loky.get_reusable_executor(worker_count(), timeout=_IDLE_SECONDS)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 class _Workers(Generic[Item, Result]):
@@ -150,25 +133,20 @@ class _Workers(Generic[Item, Result]):
         self._tasks: dict[Future[list[Result]], list[int]] = {}
 
     @contextmanager
-    def employed(self, at_once: bool) -> Iterator[None]:
-        # loky, unlike multiprocessing, needs no __main__ guard and works from a notebook.
-        import loky
-
-        interval = sys.getswitchinterval()
-        sys.setswitchinterval(1e-4)  # or the pool's threads wait for this busy one at every step
-        try:
-            with suppress(OSError, RuntimeError, ValueError):  # one core, or no processes allowed
-                self._pool = loky.get_reusable_executor(_worker_count(), timeout=_IDLE_SECONDS)
-                # Two tasks each, so that the next is always queued. Unless `at_once`, the first
-                # are empty: nothing real is handed to a worker that is still importing.
-                for _ in range(2 * _worker_count()):
-                    is_spare = at_once and len(self._waiting) > 1
-                    self._submit([self._waiting.popleft()] if is_spare else [])
+    def employed(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._cancel)
+            with suppress(*NO_WORKERS):
+                self._pool = stack.enter_context(worker_pool())
+                # Two tasks each, so that the next is always queued. The first are empty: nothing
+                # real is handed to a worker that is still importing.
+                for _ in range(2 * worker_count()):
+                    self._submit([])
             yield
-        finally:
-            sys.setswitchinterval(interval)
-            for task in self._tasks:
-                task.cancel()
+
+    def _cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
 
     def exchange(self) -> Iterator[tuple[int, Result]]:
         """Collect what is done and hand out more. Blocks only if no bundle is left waiting."""
@@ -179,8 +157,8 @@ class _Workers(Generic[Item, Result]):
                 self._waiting.extend(indexes)
                 continue
             # A round trip costs milliseconds: tasks start large, and shrink to finish together.
-            share = min(len(self._waiting) // (4 * _worker_count() + 1) + 1, _MOST_BUNDLES_AT_ONCE)
-            queued = sum(map(len, self._tasks.values())) // _worker_count()
+            share = min(len(self._waiting) // (4 * worker_count() + 1) + 1, _MOST_BUNDLES_AT_ONCE)
+            queued = sum(map(len, self._tasks.values())) // worker_count()
             if len(self._waiting) > queued + 1:
                 self._submit([self._waiting.popleft() for _ in range(share)])
             advance(sum(item.size for index in indexes for item in self._bundles[index]))

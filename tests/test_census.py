@@ -70,7 +70,7 @@ def sessions(seed):
 
     def record():
         start, make = chance.choice(kinds)
-        return make() | start | {"padding": "p" * 300}
+        return make() | start | {"padding": "p" * 1500}
 
     noise = [None] * (seed % 2)
     return {f"s{n}": [record() for _ in range(2500)] + noise * n for n in range(3)}
@@ -120,7 +120,7 @@ def test_equal_to_a_naive_walk(tmp_path, seed):
 
 
 def usual_lines(**more):
-    return [{"type": "a", "id": f"{n:0300}", "n": 1} | more for n in range(4000)]
+    return [{"type": "a", "id": f"{n:01000}", "n": 1} | more for n in range(4000)]
 
 
 def test_values_that_python_holds_equal_stay_apart(tmp_path):
@@ -134,15 +134,20 @@ def test_objects_where_text_was_usual_are_looked_into(tmp_path):
 
 
 @pytest.mark.parametrize("late", [{"new": 1}, {"cost": {"new": 1}}])
-def test_the_example_is_the_first_in_whatever_order_sessions_are_read(tmp_path, late):
+def test_the_example_is_the_first_in_whatever_order_sessions_are_read(tmp_path, monkeypatch, late):
+    monkeypatch.setattr("hetero_lab.fields.census.mixed_first", lambda parts: parts[::-1])
     usual = usual_lines(cost=0.5)
-    made = {f"s{n:02}": [usual[0] | late] for n in range(70)}
-    check(tmp_path, made | {"s00": usual})
+    check(tmp_path, {f"s{n}": [*usual[:2], usual[0] | late] for n in range(3)} | {"s3": usual})
 
 
 def test_the_example_is_the_first_though_a_later_line_is_more_unusual(tmp_path):
     first = {"type": "a", "cost": {"new": 1}}
     check(tmp_path, {"s": [*usual_lines(cost=0.5), first, first | {"more": 1}]})
+
+
+@pytest.mark.parametrize("ids", [200, 201])
+def test_values_that_change_once_a_session_are_counted_up_to_the_limit(tmp_path, ids):
+    check(tmp_path, {f"s{n:03}": [{"type": "a", "session": f"id{n % ids}"}] for n in range(300)})
 
 
 def test_a_kind_is_kept_when_there_are_too_many_to_count(tmp_path):

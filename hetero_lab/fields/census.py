@@ -12,10 +12,10 @@ import polars as pl
 from hetero_lab.fields.cells import label
 from hetero_lab.fields.layout import Layout, parts_of
 from hetero_lab.fields.paths import Path, last_key, show
-from hetero_lab.fields.survey import Survey, survey
+from hetero_lab.fields.survey import Survey, mixed_first, survey, uncounted_at_a_glance
 from hetero_lab.fields.tally import MOST_KEYS, Tally
-from hetero_lab.parallel import map_shares
 from hetero_lab.pipeline.frames import frame_of_rows
+from hetero_lab.sharing import map_shares
 from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.values import well_formed
@@ -45,9 +45,11 @@ class Census:
     @classmethod
     def take(cls, sessions: Sequence[Session]) -> "Census":
         parts = parts_of(sessions)
+        uncounted = uncounted_at_a_glance(parts)
         maps: frozenset[Path] = frozenset()
         while True:
-            shares: list[Survey] = map_shares(partial(survey, maps), parts, "Counting fields")
+            job = partial(survey, maps, uncounted)
+            shares: list[Survey] = map_shares(job, mixed_first(parts), "Counting fields")
             tallies = shares[0].tallies
             for share in shares[1:]:
                 tallies.merge(share.tallies)

@@ -18,7 +18,7 @@ from hetero_lab.fields.tally import MOST_KEYS, Tallies, Tally
 from hetero_lab.wire.kinds import KIND_KEYS
 
 # Every field costs time on every line, so rare keys get none: their lines are misfits.
-_RARE_AT_TOP, _RARE_BELOW = 0.02, 0.005
+_RARE = 0.002
 _DEEPEST = 8
 _MOST_TAGS = 16
 _MOST_FIELDS = 1000
@@ -77,7 +77,7 @@ class _Classes:
             self._events.update(events)
         self._steps: defaultdict[Path, list[str | Wildcard]] = defaultdict(list)
         for path, count in self._events.most_common(_MOST_FIELDS):
-            if path and count >= self._events[()] * (_RARE_BELOW if path[1:] else _RARE_AT_TOP):
+            if path and count >= self._events[()] * _RARE:
                 self._steps[path[:-1]].append(path[-1])
 
     def structs(self, path: Path) -> list[Any]:

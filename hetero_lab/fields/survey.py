@@ -1,8 +1,10 @@
 """Tallying a share of the input, at the cost of one line for each shape."""
 
 import io
-from collections import Counter
+import random
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -10,17 +12,18 @@ from hetero_lab.errors import UnreadableError
 from hetero_lab.fields.paths import Path
 from hetero_lab.fields.projection import Extent, Part
 from hetero_lab.fields.shapes import Shapes, hides_paths
-from hetero_lab.fields.tally import Position, Tallies
+from hetero_lab.fields.tally import MOST_VALUES, Position, Tallies
 from hetero_lab.limits import MIB
 from hetero_lab.sources.records import RecordReader, Records, parse_lines, parse_plain
 from hetero_lab.values import Object, loads
 
 _BATCH_BYTES = MIB  # enough for long columns, little enough for the processor's cache
 # Rounds are measured in the bytes that have to be tallied.
-_FIRST_ROUND = MIB // 2
-_FAIR_TRIAL = 4 * MIB
+_FIRST_ROUND = 3 * MIB  # in which ids and texts come to have too many values
 _LONGEST_ROUND = 16 * MIB
-_PREVIEW_STRIDE = 32
+_GLANCES = MOST_VALUES + 20
+_GLANCE_BYTES = MIB // 32
+_PREVIEW_STRIDE = 16
 
 Entry = tuple[Object, Position, int]  # the last: how many records it stands for
 
@@ -31,29 +34,48 @@ class Survey(NamedTuple):
     problems: dict[int, str]
 
 
-def survey(maps: frozenset[Path], parts: list[Part]) -> Survey:
-    found = Survey(Tallies(set(maps)), {}, {})
+def survey(maps: frozenset[Path], uncounted: set[Path], parts: Iterable[Part]) -> Survey:
+    found = Survey(Tallies(set(maps), uncounted), {}, {})
     surveyor = _Surveyor(found.tallies)
-    # Neighbouring sessions are alike, so a few from all over teach the most.
-    preview, rest = parts[::_PREVIEW_STRIDE], parts.copy()
-    del rest[::_PREVIEW_STRIDE]
-    for sweep in (preview, rest):
-        surveyor.start_sweep()
-        for part in sweep:
-            reader, lines = RecordReader(), []
-            surveyor.start_part(part.number)
-            try:
-                for taken in reader.read_all(part.file, surveyor.take_block):
-                    lines.append(surveyor.take(taken) if isinstance(taken, Records) else taken)
-            except UnreadableError as error:
-                found.problems[part.number] = str(error)
-            found.extents[part.number] = Extent(part.session, lines, reader.lines)
+    for part in parts:
+        reader, lines = RecordReader(), []
+        surveyor.start_part(part.number)
+        try:
+            for taken in reader.read_all(part.file, surveyor.take_block):
+                lines.append(surveyor.take(taken) if isinstance(taken, Records) else taken)
+        except UnreadableError as error:
+            found.problems[part.number] = str(error)
+        found.extents[part.number] = Extent(part.session, lines, reader.lines)
     surveyor.settle()
     return found
 
 
+def uncounted_at_a_glance(parts: list[Part]) -> set[Path]:
+    """Top-level keys that have too many values in the first lines of the parts alone.
+
+    One that changes once a session, such as its id, would otherwise be counted for long.
+    """
+    texts: defaultdict[str, set[str]] = defaultdict(set)
+    stride = len(parts) // _GLANCES
+    for part in parts[::stride][:_GLANCES] if stride else ():
+        with suppress(UnreadableError):  # reported when the part is read
+            lines = part.file.start_of(_GLANCE_BYTES).split(b"\n", 1)[:-1]
+            for record in parse_lines(lines) or ():
+                for key, value in record.items():
+                    if isinstance(value, str):
+                        texts[key].add(value)
+    return {(key,) for key, values in texts.items() if len(values) > MOST_VALUES}
+
+
+def mixed_first(parts: list[Part]) -> list[Part]:
+    """Neighbouring sessions are alike, so a few from all over teach the most."""
+    mixed = random.Random(0).sample(parts, len(parts) // _PREVIEW_STRIDE)
+    numbers = {part.number for part in mixed}
+    return mixed + [part for part in parts if part.number not in numbers]
+
+
 class _Repeats:
-    """Lines counted by shape, with the first of each shape as its example."""
+    """Lines counted by shape, with an example of each shape and the position of its first line."""
 
     def __init__(self, shapes: Shapes) -> None:
         self.examples: dict[int, tuple[bytes, Position]] = {}  # by serial number
@@ -88,6 +110,10 @@ class _Repeats:
         if parsed is None:
             return None
         self.times.update(serials)
+        for serial in self.examples.keys() & set(serials):  # parts come in any order
+            line, (first_part, _) = self.examples[serial]
+            if part < first_part:
+                self.examples[serial] = line, (part, record + serials.index(serial))
         return dict(zip(strays, parsed, strict=True))
 
 
@@ -119,13 +145,8 @@ class _Surveyor:
         self._tallies = tallies
         self._batch = _Batch(tallies)
         self._repeats: _Repeats | None = None
-        self._part = self._record = 0
+        self._part = self._record = self._failures = 0
         self._round_bytes = self._round_end = _FIRST_ROUND
-
-    def start_sweep(self) -> None:
-        """An example must be the first of its shape, so none is kept when reading goes back."""
-        if self._repeats:
-            self._next_round()
 
     def start_part(self, number: int) -> None:
         self._part, self._record = number, 0
@@ -164,9 +185,11 @@ class _Surveyor:
         self._batch.add(entries, size)
 
     def _next_round(self) -> None:
-        is_futile = self._repeats and self._round_bytes >= _FAIR_TRIAL and not self._repeats.pays
+        if self._repeats:
+            self._failures = 0 if self._repeats.pays else self._failures + 1
         self.settle()
-        if is_futile:
+        if self._failures == 2:  # the first may have taught what the shapes lacked
+            self._failures = 1
             self._round_end = 8 * self._batch.bytes_taken
             return
         self._repeats = _Repeats(Shapes(self._tallies))

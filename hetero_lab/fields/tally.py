@@ -93,6 +93,7 @@ class _Column(NamedTuple):
 @dataclass
 class Tallies:
     maps: set[Path]  # objects whose keys are data, and stand as one `*`
+    uncounted: set[Path] = field(default_factory=set)  # known beforehand to have too many values
     paths: dict[Path, Tally] = field(default_factory=dict)
     kinds: Counter[str] = field(default_factory=Counter)
     _positions: Sequence[Position] = ()
@@ -124,8 +125,10 @@ class Tallies:
         """Only if `plural` can a record own several values."""
         values, owners, times = column
         first = self._positions[owners[0]]
-        tally = self.paths.get(path) or self.paths.setdefault(path, Tally(first))
-        if first < tally.first:
+        tally = self.paths.get(path)
+        if tally is None:
+            tally = self.paths[path] = Tally(first, scalars=None if path in self.uncounted else {})
+        elif first < tally.first:
             tally.first = first
         total = sum(times)
         events = sum(dict(zip(owners, times, strict=True)).values()) if plural else total

@@ -51,6 +51,10 @@ class File(NamedTuple):
         """About the first `size` bytes, in chunks of UTF-8."""
         return islice(self._utf8_chunks(), size // _BLOCK_BYTES)
 
+    def start_of(self, size: int) -> bytes:
+        """At most the first `size` bytes of UTF-8, for the price of one small read."""
+        return next(self.clipped(size)._utf8_chunks(), b"")[:size]
+
     def blocks(self) -> Iterator[bytes]:
         """Each block ends with a newline, except perhaps the last."""
         pieces: list[bytes] = []
