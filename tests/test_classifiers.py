@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from patterns import sessions, write_sessions
 from support import sample, write_lines
 
 import hetero_lab as hl
@@ -89,6 +90,17 @@ def test_one_case_is_too_thin_and_every_rule_audits_as_ranked(samples):
         assert len(samples.audit(rule, QUOTA, at="ending", where=FAILED).misfires) == misfires
     with pytest.raises(hl.TraceError, match="nothing to separate"):
         samples["max-turns"].gates(QUOTA)
+
+
+@pytest.mark.parametrize("at", ["event", "ending"])
+@pytest.mark.parametrize("seed", range(4))
+def test_gates_count_as_audit_does_on_random_sessions(tmp_path, seed, at):
+    traces = hl.load(write_sessions(tmp_path, sessions(seed)))
+    truth, where = "@session = 's1'", "@session <> 's0'"
+    gates = traces.gates(truth, at, where, top=80)
+    assert len(gates)
+    for rule, *counts in gates["rule", "hits", "false_alarms", "misses"].rows():
+        assert traces.audit(rule, truth, at, where).table["count"].to_list()[:3] == counts, rule
 
 
 def test_traps(samples):

@@ -102,6 +102,10 @@ class Columns:
                 self._columns[name] = Column(self._fact_cells(name))
         return {name: self._columns[name] for name in wanted}
 
+    def has(self, name: Name) -> pl.Series:
+        """For each record, whether the name occurs in it, even as null."""
+        return self.get([], presence=[name])[name].cells.is_not_null()
+
     @contextmanager
     def briefly(self) -> Iterator[None]:
         """What is read within is not kept: a search reads hundreds of columns."""
@@ -116,6 +120,10 @@ class Columns:
             if not isinstance(name, str) and not column.occurs:
                 raise TraceError(self.census.explain_absence(name))
         return columns
+
+    def check_unchanged(self, records_read: int) -> None:
+        if records_read != self.layout.records:
+            raise TraceError("The traces have changed since they were loaded: call reload().")
 
     def occurs_early(self, paths: Sequence[Path]) -> list[bool]:
         """A cheap look at what is known, or at the start of the input, to plan a read by."""
@@ -150,8 +158,7 @@ class Columns:
         if self._layout is None:
             report_unreadable(self.sessions, [p for bundle in bundles for p in bundle.problems])
             self._layout = layout
-        elif layout.records != self._layout.records:
-            raise TraceError("The traces have changed since they were loaded: call reload().")
+        self.check_unchanged(layout.records)
         for index, path in enumerate(paths):
             text = b"".join([bundle.columns[index] for bundle in bundles])
             is_whole = path not in brief or ELIDED not in text

@@ -15,12 +15,12 @@ from hetero_lab.fields.paths import Path, is_plural, parse, show
 from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in, sql_name, sql_value
 from hetero_lab.fields.select import At, Cases
 from hetero_lab.fields.tally import Tally
+from hetero_lab.fields.weighted import WeightedCases
 from hetero_lab.progress import advance, progress
 from hetero_lab.values import loads
 
 ENOUGH_SESSIONS = 5  # on each side of the truth
 _PAIRED_TESTS = 400
-_PATHS_AT_ONCE = 40
 _FEW_NUMBERS = 6
 _SCHEMA = {"rule": pl.String} | dict.fromkeys(
     ("misfires", "hits", "false_alarms", "misses", "tests"), pl.Int64
@@ -34,11 +34,13 @@ class Test(NamedTuple):
 
 
 class _Search:
-    """A set of cases is the bits of one integer."""
+    """A set of rows is the bits of one integer. A row stands for as many cases as its weight."""
 
-    def __init__(self, truth: pl.Series) -> None:
+    def __init__(self, truth: pl.Series, weights: pl.Series) -> None:
+        places = range(max(weights).bit_length())
+        self._digits = [(place, _bits(weights & (1 << place) > 0)) for place in places]
         self.truth = _bits(truth)
-        self.positives, self.everything = self.truth.bit_count(), _bits(truth | ~truth)
+        self.positives, self.everything = self.cases(self.truth), _bits(truth | ~truth)
         # Of the tests that fire on the same cases, the simplest for each path.
         self.tests: dict[int, dict[str, Test]] = {}
 
@@ -47,11 +49,11 @@ class _Search:
             alike = self.tests.setdefault(bits, {})
             alike[test.path] = min(test, alike.get(test.path, test))
 
-    def misfires(self, bits: int) -> int:
-        return (bits ^ self.truth).bit_count()
+    def cases(self, bits: int) -> int:
+        return sum([(bits & rows).bit_count() << place for place, rows in self._digits])
 
     def ranked(self, top: int) -> list[tuple[str, int, int, int, int, int]]:
-        errors = {bits: self.misfires(bits) for bits in self.tests}
+        errors = {bits: self.cases(bits ^ self.truth) for bits in self.tests}
         rules = [
             (errors[bits], 1, test.cost, test.sql, bits)
             for bits, tests in self.tests.items()
@@ -61,24 +63,26 @@ class _Search:
         rules += heapq.nsmallest(top, self._pairs(errors))
         rows = []
         for wrong, tests, _, sql, bits in heapq.nsmallest(top, rules):
-            hits = (bits & self.truth).bit_count()
-            rows.append((sql, wrong, hits, bits.bit_count() - hits, self.positives - hits, tests))
+            hits = self.cases(bits & self.truth)
+            rows.append((sql, wrong, hits, self.cases(bits) - hits, self.positives - hits, tests))
         return rows
 
     def _pairs(self, errors: dict[int, int]) -> Iterator[tuple[int, int, int, str, int]]:
         """AND can only take hits away, and OR can only add false alarms: that bounds the search."""
         simplest = {bits: min(tests.values()) for bits, tests in self.tests.items()}
-        hits = {bits: (bits & self.truth).bit_count() for bits in simplest}
+        hits = {bits: self.cases(bits & self.truth) for bits in simplest}
         useful = [bits for bits in simplest if hits[bits]]
         broad = heapq.nsmallest(_PAIRED_TESTS, useful, key=lambda b: (-hits[b], errors[b]))
         narrow = heapq.nsmallest(
-            _PAIRED_TESTS, useful, key=lambda b: (b.bit_count() - hits[b], errors[b])
+            _PAIRED_TESTS, useful, key=lambda b: (self.cases(b) - hits[b], errors[b])
         )
         for word, combine, pool in (("AND", int.__and__, broad), ("OR", int.__or__, narrow)):
             for a, b in combinations(pool, 2):
                 bits = combine(a, b)
-                wrong = self.misfires(bits)
-                if wrong < min(errors[a], errors[b]) and bits & self.truth:
+                if bits in (a, b) or not bits & self.truth:
+                    continue
+                wrong = self.cases(bits ^ self.truth)
+                if wrong < min(errors[a], errors[b]):
                     first, second = sorted((simplest[a], simplest[b]))
                     yield (
                         wrong,
@@ -106,14 +110,14 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
         if path not in own and not is_id_or_time(path, tally)
     }
     candidates = [(p, tally) for p, tally in allowed.items() if not _is_implied(p, allowed)]
-    search = _Search(true)
+    valued = {p for p, tally in candidates if states_of(p, tally) or _few_numbers(tally)}
+    rows = WeightedCases(columns, valued, at, true, counted)
+    search = _Search(rows.truth, rows.weights)
     with progress("Testing fields", len(candidates), " fields"):
-        for start in range(0, len(candidates), _PATHS_AT_ONCE):
-            batch = candidates[start : start + _PATHS_AT_ONCE]
+        for start in range(0, len(candidates), rows.paths_at_once):
+            batch = candidates[start : start + rows.paths_at_once]
             # In a context of its own, or the bytes read would be counted as fields.
-            with columns.briefly():
-                frame = Context().run(cases.frame, [show(path) for path, _ in batch])
-            frame = frame.filter(counted)
+            frame = Context().run(rows.frame, [path for path, _ in batch])
             dtypes = frame.schema
             tests = [t for path, tally in batch for t in _tests(path, tally, dtypes[show(path)])]
             outcomes = frame.select(pl.sql_expr(t.sql).alias(str(n)) for n, t in enumerate(tests))

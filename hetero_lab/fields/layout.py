@@ -60,6 +60,14 @@ class Layout:
         frame = pl.DataFrame(runs, {"first": pl.Int64, "end": pl.Int64}, orient="row")
         return frame.select(line=pl.int_ranges("first", "end").explode()).to_series()
 
+    def last(self, chosen: pl.Series) -> pl.Series:
+        """For each session, the index of its last chosen record, or null."""
+        records = chosen.arg_true()
+        owners = pl.DataFrame({"session": self.session_index.gather(records), "record": records})
+        last = owners.group_by("session").agg(pl.col("record").max())
+        found = pl.Series([None] * len(self.names), dtype=pl.UInt32)
+        return found.scatter(last["session"], last["record"]) if len(last) else found
+
     def place(self, number: int, record: int) -> tuple[str, int]:
         """The session and line of one record, by the number of its extent and its own in that."""
         extent = self._extents[number]

@@ -74,18 +74,8 @@ class Cases:
         source = _source(name)
         assert source is not None
         if source not in self._last_records:
-            self._last_records[source] = self._last_carrier(source)
+            self._last_records[source] = self._columns.layout.last(self._columns.has(source))
         return self._last_records[source]
-
-    def _last_carrier(self, source: Name) -> pl.Series:
-        columns = self._columns
-        carriers = (columns.get([], presence=[source])[source].states != "absent").arg_true()
-        owners = pl.DataFrame(
-            {"session": columns.layout.session_index.gather(carriers), "record": carriers}
-        )
-        last = owners.group_by("session").agg(pl.col("record").max())
-        records = pl.Series([None] * len(columns.sessions), dtype=pl.UInt32)
-        return records.scatter(last["session"], last["record"]) if len(last) else records
 
 
 def _source(name: Name) -> Name | None:

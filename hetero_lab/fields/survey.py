@@ -1,17 +1,15 @@
 """Tallying a share of the input, at the cost of one line for each shape."""
 
-import io
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import count, islice
 from typing import NamedTuple
 
 from hetero_lab.errors import UnreadableError
 from hetero_lab.fields.paths import Path
 from hetero_lab.fields.projection import Extent, Part
-from hetero_lab.fields.shapes import Shapes, hides_paths
+from hetero_lab.fields.sorter import Sorted, Sorter
 from hetero_lab.fields.tally import MOST_VALUES, Position, Tallies
 from hetero_lab.limits import MIB
 from hetero_lab.sources.records import RecordReader, Records, parse_lines, parse_plain
@@ -77,13 +75,11 @@ def mixed_first(parts: list[Part]) -> list[Part]:
 class _Repeats:
     """Lines counted by shape, with an example of each shape and the position of its first line."""
 
-    def __init__(self, shapes: Shapes) -> None:
+    def __init__(self, tallies: Tallies) -> None:
         self.examples: dict[int, tuple[bytes, Position]] = {}  # by serial number
         self.times: Counter[int] = Counter()
         self.bytes = 0
-        self._shapes = shapes
-        self._serials = count()
-        self._serial_of: dict[Hashable, int] = {None: -1}
+        self._sorter = Sorter(tallies)
 
     @property
     def pays(self) -> bool:
@@ -91,30 +87,19 @@ class _Repeats:
         spared = sum(map(self.times.__getitem__, self.examples)) - len(self.examples)
         return 2 * spared >= self.times.total()
 
-    def add(self, lines: list[bytes], part: int, record: int) -> dict[int, Object] | None:
-        """Gives back, by index, the lines that have no shape; None if one is not an object."""
-        shapes, strays = self._shapes.of(lines)
-        known, before = len(self._serial_of), next(self._serials)
-        serials = list(map(self._serial_of.setdefault, shapes, self._serials))
-        newest = islice(reversed(self._serial_of.values()), len(self._serial_of) - known)
-        new = [serial - before - 1 for serial in newest]
-        if unfit := {serials[at] for at in new if hides_paths(shapes[at])}:
-            strays += [at for at, serial in enumerate(serials) if serial in unfit]
-        parsed = parse_lines([lines[at] for at in strays])
-        for at in new:
-            if parsed is None or serials[at] in unfit:
-                del self._serial_of[shapes[at]]
-            else:
-                self.examples[serials[at]] = lines[at], (part, record + at)
-                self.bytes += len(lines[at])
-        if parsed is None:
+    def add(self, block: bytes, part: int, record: int) -> Sorted | None:
+        if (found := self._sorter.sort(block)) is None:
             return None
+        lines, serials, firsts, _ = found
+        for at in firsts:
+            self.examples[serials[at]] = lines[at], (part, record + at)
+            self.bytes += len(lines[at])
         self.times.update(serials)
         for serial in self.examples.keys() & set(serials):  # parts come in any order
             line, (first_part, _) = self.examples[serial]
             if part < first_part:
                 self.examples[serial] = line, (part, record + serials.index(serial))
-        return dict(zip(strays, parsed, strict=True))
+        return found
 
 
 class _Batch:
@@ -158,10 +143,9 @@ class _Surveyor:
             self._next_round()
         if self._repeats is None:
             return parse_plain(block, first_line)
-        lines = io.BytesIO(block).readlines()
-        strays = self._repeats.add(lines, self._part, self._record)
-        if strays is None:
+        if (found := self._repeats.add(block, self._part, self._record)) is None:
             return None
+        lines, strays = found.lines, found.strays
         self._add(strays.items(), sum(len(lines[at]) for at in strays))
         self._record += len(lines)
         return range(first_line, first_line + len(lines)), len(lines)
@@ -192,6 +176,6 @@ class _Surveyor:
             self._failures = 1
             self._round_end = 8 * self._batch.bytes_taken
             return
-        self._repeats = _Repeats(Shapes(self._tallies))
+        self._repeats = _Repeats(self._tallies)
         self._round_bytes = min(2 * self._round_bytes, _LONGEST_ROUND)
         self._round_end = self._batch.bytes_taken + self._round_bytes
