@@ -10,6 +10,7 @@ from hetero_lab.adapters.contract import Adapter, Event
 Path = tuple[str | None, ...]  # None stands for any element of an array
 
 _DEEPEST = 100
+_ABSENT = object()
 
 
 @dataclass
@@ -19,6 +20,11 @@ class Reads:
     found: Counter[tuple[str, Path]] = field(default_factory=Counter)  # lines; the key was there
     missed: Counter[tuple[str, Path]] = field(default_factory=Counter)  # lines; it was not
     whole: set[tuple[str, Path]] = field(default_factory=set)  # serialised, enumerated or emitted
+
+    def update(self, other: "Reads") -> None:
+        self.found.update(other.found)
+        self.missed.update(other.missed)
+        self.whole |= other.whole
 
 
 @dataclass
@@ -101,19 +107,23 @@ class _SpyDict(_Spy, dict[str, Any]):
     copy, __or__, __repr__ = map(_taking_whole, ("copy", "__or__", "__repr__"))
 
     def __contains__(self, key: object) -> bool:
-        found = super().__contains__(key)
+        found = dict.__contains__(self, key)
         if isinstance(key, str):
             self.line.note((*self.path, key), found)
         return found
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self:
+        if (child := self.get(key, _ABSENT)) is _ABSENT:
             raise KeyError(key)
-        child = self[key] = _spy(super().__getitem__(key), self.line, (*self.path, key))
         return child
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        child, path = dict.get(self, key, _ABSENT), (*self.path, key)
+        if isinstance(key, str):
+            self.line.note(path, child is not _ABSENT)
+        if type(child) in (dict, list):
+            child = self[key] = _spy(child, self.line, path)
+        return default if child is _ABSENT else child
 
     def pop(self, key: str, *default: Any) -> Any:
         self.get(key)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -30,20 +31,14 @@ _ENVELOPE = "msg"
 def coverage(corpus: Corpus, census: Census) -> pl.DataFrame:
     if corpus.setup.dumps:
         raise TraceError("A dump does not say what the adapter read. Load your adapter instead.")
-    bundles = map_bundles(
-        lambda sessions: [r for session in sessions for r in _reads(session, corpus.setup)],
-        corpus.sessions,
-        "Watching the adapter",
-        portable=False,
-    )
-    found: set[Place] = set()
-    whole: set[Place] = set()
+    reads, setup = Reads(), corpus.setup
+    job, label = partial(_reads_of_all, setup), "Watching the adapter"
+    map_bundles(job, corpus.sessions, label, portable=setup.is_portable, digest=reads.update)
+    found = {_as_counted(place, census) for place in reads.found}
+    whole = {_as_counted(place, census) for place in reads.whole}
     missed: Counter[Place] = Counter()
-    for reads in (reads for bundle in bundles for reads in bundle):
-        found.update(_as_counted(place, census) for place in reads.found)
-        whole.update(_as_counted(place, census) for place in reads.whole)
-        for place, lines in reads.missed.items():
-            missed[_as_counted(place, census)] += lines
+    for place, lines in reads.missed.items():
+        missed[_as_counted(place, census)] += lines
     if not found:
         raise TraceError("No adapter read these traces: there is none for their agent.")
     on_wire = {(k, path): n for path, tally in census.paths.items() for k, n in tally.kinds.items()}
@@ -63,6 +58,14 @@ def coverage(corpus: Corpus, census: Census) -> pl.DataFrame:
         for (kind, path), events in places.items()
     ]
     return frame_of_rows(_SCHEMA, sorted(rows, key=lambda row: (row[3] is None, *row[:3])))
+
+
+def _reads_of_all(setup: Setup, sessions: list[Session]) -> Reads:
+    total = Reads()
+    for session in sessions:
+        for reads in _reads(session, setup):
+            total.update(reads)
+    return total
 
 
 def _reads(session: Session, setup: Setup) -> Iterator[Reads]:
