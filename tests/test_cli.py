@@ -35,6 +35,21 @@ class Silent:
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and device files")
 
 
+@posix
+def test_a_narrow_terminal_wraps_a_path_and_cuts_other_text(tmp_path):
+    key = "名" * 30 + "_end"
+    trace = write_lines(tmp_path / "t.jsonl", [{key: "x" * 150}])
+    ours, theirs = os.openpty()
+    environment = os.environ | {"COLUMNS": "110"}
+    subprocess.run([*COMMAND, "fields", trace], stdout=theirs, env=environment, check=True)
+    os.close(theirs)
+    with open(ours, "rb") as terminal:
+        _, _, *lines = terminal.read1().decode().splitlines()
+    assert len(lines) > 1
+    assert key in "".join(line.split()[0] for line in lines)
+    assert "x…" in lines[0]
+
+
 def test_check_exits_1_only_for_an_error():
     healthy, broken = run_cli("check", HEALTHY), run_cli("check", BROKEN, cwd=BROKEN)
     assert (healthy.returncode, broken.returncode) == (0, 1)

@@ -2,26 +2,22 @@
 
 import io
 import os
-import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hetero_lab.checks.finding import Finding
+from hetero_lab.cli.table import print_table
 from hetero_lab.errors import TraceError
 from hetero_lab.terminal import safe, safe_json, without_commands
-from hetero_lab.values import cut, dumps
+from hetero_lab.values import dumps
 
 if TYPE_CHECKING:
     import polars as pl
-
-_WIDEST_CELL = 160
-_NARROWEST_CELL = 12
-_GAP = "  "
 
 
 class Format(StrEnum):
@@ -56,7 +52,7 @@ def print_text(text: str) -> None:
 @_writing()
 def print_frame(frame: "pl.DataFrame", format: Format) -> None:
     if format is Format.table:
-        _print_table(frame)
+        print_table(frame)
     elif format is Format.json:
         print(safe_json(frame.write_json()))
     elif format is Format.csv:
@@ -95,40 +91,3 @@ def _inert_in_spreadsheets(frame: "pl.DataFrame") -> "pl.DataFrame":
     is_formula = text.str.contains(r"^(?:\s*[=+@-]|[\t\r])") & ~text.str.contains(r"^-[\d.]+$")
     quoted = pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text)
     return frame.with_columns(lists).with_columns(quoted)
-
-
-def _print_table(frame: "pl.DataFrame") -> None:
-    from rich.cells import cell_len, set_cell_size
-
-    rows = [[_cell(value) for value in row] for row in [frame.columns, *frame.iter_rows()]]
-    widths = _fitted([max(map(cell_len, column)) for column in zip(*rows, strict=True)])
-    to_the_right = [dtype.is_numeric() for dtype in frame.dtypes]
-
-    def pad(text: str, width: int, right: bool) -> str:
-        if right:
-            return text.rjust(width)
-        fits = cell_len(text) <= width
-        return set_cell_size(text, width) if fits else set_cell_size(text, width - 1) + "…"
-
-    for row in [rows[0], ["─" * width for width in widths], *rows[1:]]:
-        print(_GAP.join(map(pad, row, widths, to_the_right)).rstrip())
-    if frame.is_empty():
-        print("(no rows)")
-
-
-def _cell(value: Any) -> str:
-    if value is None:
-        return "·"
-    if isinstance(value, list):
-        value = ", ".join(map(str, value))
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    return safe(cut(text, _WIDEST_CELL)).replace("\n", "\\n").replace("\t", "\\t")
-
-
-def _fitted(widths: Sequence[int]) -> list[int]:
-    """On a terminal, the widest columns give way until the table fits."""
-    cap = max(widths)
-    room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
-    while sys.stdout.isatty() and cap > _NARROWEST_CELL and sum(min(w, cap) for w in widths) > room:
-        cap -= 1
-    return [min(width, cap) for width in widths]
