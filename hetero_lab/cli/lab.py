@@ -44,6 +44,7 @@ def open_lab(
     print(safe(f"Your notebooks are in {folder.resolve()}. Run all cells to begin."), flush=True)
     os.environ[OPENED_VARIABLE] = trace
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")  # the kernel that has this package
+    os.environ.setdefault("POLARS_FMT_STR_LEN", "200")  # or rules and messages are cut at 30
 
     from jupyterlab.labapp import LabApp
 

@@ -69,9 +69,9 @@ export function audit({ model, cursor }, showCall) {
 
   for (const name of SETTINGS) model.on(`change:${name}`, refresh);
   refresh();
-  const labelled = (input) => [el("span.dim", null, input.name), input];
+  const labelled = (input) => el("span.condition", null, el("span.dim", null, input.name), input);
   return {
-    form: el("span.boxes", null, inputs.map(labelled), at),
+    form: el("span.boxes.conditions", null, inputs.map(labelled), at),
     body: el(".results", null, message, outcomes, places.table.element),
   };
 }
