@@ -13,8 +13,8 @@ from hetero_lab.checks.matching.stand_in import facts_from_events
 from hetero_lab.checks.persistence import LostWrite, RowEvidence, check_persistence
 from hetero_lab.checks.raw import check_run
 from hetero_lab.pipeline.run import Run
-from hetero_lab.values import as_text, dumps
-from hetero_lab.wire.facts import MAIN, Ending, Facts
+from hetero_lab.values import as_text
+from hetero_lab.wire.facts import MAIN, Ending, Facts, quoted_start
 from hetero_lab.wire.outcome import was_resumed
 
 _STOPPED: tuple[Ending, ...] = ("completed", "interrupted", "cut_off", "running")
@@ -136,5 +136,5 @@ def _is_made_up(judged: Judged, seq: int) -> bool:
     if judged.ending not in ("completed", "interrupted"):
         return False
     data = judged.match.shown.events[seq]["data"]
-    said = {dumps((as_text(data.get(key)) or "")[:80]) for key in ("message", "stderr")}
+    said = {quoted_start(as_text(data.get(key)) or "") for key in ("message", "stderr")}
     return all(retry.detail not in said for retry in judged.facts.retries)

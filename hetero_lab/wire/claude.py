@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from hetero_lab.values import Object, as_count, as_object, as_text, dumps, objects_in
 from hetero_lab.wire.causes import cause_of
 from hetero_lab.wire.claude_todos import TodoTracker
-from hetero_lab.wire.facts import MAIN, Call, Ending, Incident, Step, Terminal, Usage, Voice
+from hetero_lab.wire.facts import (
+    MAIN,
+    Call,
+    Ending,
+    Incident,
+    Step,
+    Terminal,
+    Usage,
+    Voice,
+    quoted_start,
+)
 from hetero_lab.wire.reader import NewRun, WireReader
 
 _QUIET_TYPES = (
@@ -188,7 +198,7 @@ class ClaudeReader(WireReader):
         if text:
             self._block(step, "text", step, line, text)
         if synthetic and scope == MAIN:
-            self._facts.retries.append(Incident(line, dumps(text[:80])))
+            self._facts.retries.append(Incident(line, quoted_start(text)))
         for block in blocks:
             if block.get("type") == "tool_use" and (call_id := as_text(block.get("id"))):
                 self._on_tool_use(call_id, block, step, line)

@@ -13,6 +13,7 @@ from hetero_lab.wire.facts import (
     Terminal,
     Todo,
     Usage,
+    quoted_start,
 )
 from hetero_lab.wire.reader import NewRun, WireReader
 
@@ -134,7 +135,7 @@ class CodexReader(ItemReader):
         elif kind == "error":
             failure = _failure(line, value)
             self._error_lines.setdefault(failure.text, line)
-            self._facts.retries.append(Incident(line, dumps(failure.text[:80])))
+            self._facts.retries.append(Incident(line, quoted_start(failure.text)))
             self._last_error = None if failure.text.startswith("Reconnecting") else failure
         else:
             if kind not in _QUIET_TYPES:

@@ -2,10 +2,10 @@
 
 import re
 
-from hetero_lab.values import Object, as_count, as_list, as_object, as_text, dumps
+from hetero_lab.values import Object, as_count, as_list, as_object, as_text
 from hetero_lab.wire.causes import cause_of
 from hetero_lab.wire.codex import ItemReader
-from hetero_lab.wire.facts import Ending, Incident, Terminal, Usage
+from hetero_lab.wire.facts import Ending, Incident, Terminal, Usage, quoted_start
 from hetero_lab.wire.kinds import unwrapped
 from hetero_lab.wire.reader import NewRun, WireReader
 
@@ -89,7 +89,7 @@ class AppServerReader(ItemReader):
         elif method == "error":
             failure = _failure(line, params.get("error"))
             if params.get("willRetry"):
-                self._facts.retries.append(Incident(line, dumps(failure.text[:80])))
+                self._facts.retries.append(Incident(line, quoted_start(failure.text)))
             else:
                 self._end_turn(failure)
         elif method != "initialized" and method.partition("/")[0] not in _FAMILIES:

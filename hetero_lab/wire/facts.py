@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from hetero_lab.values import dumps
+
 MAIN = "main"
 
 StepState = Literal["complete", "abandoned", "synthetic"]
@@ -105,6 +107,11 @@ class Incident(NamedTuple):
     line: int
     detail: str
     call_id: str | None = None
+
+
+def quoted_start(text: str) -> str:
+    """How a retry's text stands in its incident."""
+    return dumps(text[:80])
 
 
 @dataclass
