@@ -1,12 +1,15 @@
 """Spreading work on large inputs over the machine's cores."""
 
 import gc
+import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
+from threading import Thread
 from typing import Any, Generic, Protocol, TypeVar
 
 from hetero_lab.limits import MIB, room_for_nesting
@@ -117,9 +120,23 @@ def worker_pool() -> Iterator[Any]:
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)  # or the pool's threads wait for this busy one at every step
     try:
-        yield loky.get_reusable_executor(worker_count(), timeout=_IDLE_SECONDS)
+        yield loky.get_reusable_executor(
+            worker_count(), timeout=_IDLE_SECONDS, initializer=_end_with, initargs=(os.getpid(),)
+        )
     finally:
         sys.setswitchinterval(interval)
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would wait for ever to hand in its result."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere a launcher may stand between the two
+        Thread(target=watch, daemon=True).start()
 
 
 class _Workers(Generic[Item, Result]):

@@ -5,10 +5,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import loky
 import polars as pl
+import psutil
 import pytest
 
 import hetero_lab as hl
@@ -87,3 +89,21 @@ def test_each_item_is_done_once_whatever_becomes_of_a_worker(tmp_path, monkeypat
     assert started.exists()
     assert sorted(number for share in shares for number in share) == list(range(40))
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_workers_end_with_a_killed_parent():
+    script = (
+        "import os, time; from hetero_lab import parallel; parallel.worker_count = lambda: 1\n"
+        "with parallel.worker_pool() as pool:\n"
+        "    print(pool.submit(os.getpid).result(), flush=True); time.sleep(60)"
+    )
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+    deadline = time.monotonic() + 20
+    with suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)

@@ -1,6 +1,7 @@
 """The command line: a thin shell over the library."""
 
 import io
+import signal
 import sys
 import warnings
 
@@ -12,6 +13,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.formatwarning = lambda message, *_: f"hetero-lab: {safe(str(message))}\n"
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so as to clean up
     try:
         from hetero_lab.cli.app import app, with_default_command
 
