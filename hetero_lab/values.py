@@ -1,6 +1,7 @@
 """Parsed JSON of unknown shape: reading it without trusting it, and writing it back."""
 
 import json
+import sys
 from typing import Any
 
 import orjson
@@ -20,11 +21,16 @@ def loads(text: str | bytes) -> Any:
         # JavaScript prints half a surrogate pair when it cuts a string inside an emoji.
         if "surrogate" not in error.msg and "infinity" not in error.msg:
             raise
-        return json.loads(text, parse_int=_number, parse_constant=orjson.loads)
+        return json.loads(text, parse_int=_number, parse_float=_finite, parse_constant=orjson.loads)
 
 
 def _number(digits: str) -> int | float:
-    return int(digits) if len(digits) <= _INTEGER_DIGITS else float(digits)
+    return int(digits) if len(digits) <= _INTEGER_DIGITS else _finite(digits)
+
+
+def _finite(digits: str) -> float:
+    """Infinity would be written back as null."""
+    return max(-sys.float_info.max, min(float(digits), sys.float_info.max))
 
 
 def dumps(value: Any) -> str:

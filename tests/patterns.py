@@ -58,10 +58,12 @@ def surprise(chance):
 
 def sessions(seed):
     chance = random.Random(seed)
-    kinds = [({"type": name} if seed % 4 else {}, object_maker(chance, 2)) for name in "xyz"]
+    names = "xyz" if seed % 3 else "x"
+    kinds = [({"type": name} if seed % 4 else {}, object_maker(chance, 2)) for name in names]
 
     def record():
         start, make = chance.choice(kinds)
+        start = start if chance.random() > 0.001 else {}
         return make() | start | {"padding": "p" * 1500}
 
     noise = [None] * (seed % 2)

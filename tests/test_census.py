@@ -86,6 +86,14 @@ def test_values_that_change_once_a_session_are_counted_up_to_the_limit(tmp_path,
     check(tmp_path, {f"s{n:03}": [{"type": "a", "session": f"id{n % ids}"}] for n in range(300)})
 
 
+@pytest.mark.parametrize("odd", ['"n":1', '"type":"a","type":"b"', '"type":"a","event":{"n":1}'])
+def test_a_type_that_nearly_every_line_has_is_not_assumed(tmp_path, odd):
+    usual, line = usual_lines(event={"type": "e", "n": 1}), f"{{{odd}}}"
+    census = hl.load(write_lines(tmp_path / "t.jsonl", [*usual, line])).fields().drop("kinds")
+    expected = naive_census({"t": [*usual, json.loads(line)]})
+    assert {path: tuple(rest) for path, *rest in census.rows()} == expected
+
+
 def test_a_kind_is_kept_when_there_are_too_many_to_count(tmp_path):
     lines = [line | {"subtype": f"s{n // 4}"} for n, line in enumerate(usual_lines())]
     census = hl.load(write_lines(tmp_path / "t.jsonl", lines)).fields()
@@ -93,11 +101,13 @@ def test_a_kind_is_kept_when_there_are_too_many_to_count(tmp_path):
 
 
 @pytest.mark.parametrize("number", ["1e999", "9" * 400, "9" * 5000])
-def test_a_number_that_javascript_reads_as_infinity_is_a_number(tmp_path, number):
+def test_a_number_too_large_for_a_double_is_a_number(tmp_path, number):
     odd = [f'{{"type":"a","id":{number},"n":1}}', f'{{"type":"a","id":"x","n":{number}}}']
     traces = hl.load(write_lines(tmp_path / "t.jsonl", usual_lines() + odd))
     assert traces.fields()["events"].to_list() == [4002] * 3
     assert traces.cooccur("n")["present"].to_list() == [4002]
+    assert traces.fields()["types"].to_list()[1] == ["number"]
+    assert "null" not in traces.fields()["values"][1]
     assert traces.raw["type"].null_count() == 0
 
 

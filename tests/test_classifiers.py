@@ -52,6 +52,7 @@ def test_state_is_replaced_by_the_last_event_with_the_top_level_key(tmp_path):
         ("rate_limit_info.staus = 'x'", r"Near matches: rate_limit_info\.status"),
         ("is_error = = 1", "is not a rule"),
         ("subtype", "not true or false"),
+        ("@ending IN ('auth', 'complete')", "'complete' is no ending. They are: completed"),
         ("subtype > 3", "subtype is String"),
         ("type IN (SELECT * FROM read_csv('x'))", "one condition"),
     ],
@@ -90,6 +91,8 @@ def test_one_case_is_too_thin_and_every_rule_audits_as_ranked(samples):
         assert len(samples.audit(rule, QUOTA, at="ending", where=FAILED).misfires) == misfires
     with pytest.raises(hl.TraceError, match="nothing to separate"):
         samples["max-turns"].gates(QUOTA)
+    with pytest.raises(hl.TraceError, match="`where` holds for none"):
+        samples["max-turns"].gates(QUOTA, where="type = 'none'")
 
 
 @pytest.mark.parametrize("at", ["event", "ending"])
@@ -101,6 +104,17 @@ def test_gates_count_as_audit_does_on_random_sessions(tmp_path, seed, at):
     assert len(gates)
     for rule, *counts in gates["rule", "hits", "false_alarms", "misses"].rows():
         assert traces.audit(rule, truth, at, where).table["count"].to_list()[:3] == counts, rule
+
+
+def test_gates_test_a_star_on_every_key_and_never_offer_the_truth(tmp_path):
+    def line(key, state):
+        return {"y": state == "ok", "m": {key: {"s": state}}}
+
+    lines = [line("foo", "ok"), *[line("foo", "it broke")] * 999, line("123", "ok"), {"y": False}]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+    for rule, misfires in traces.gates("y")["rule", "misfires"].rows():
+        assert len(traces.audit(rule, "y").misfires) == misfires
+    assert not traces.gates("ARRAY_CONTAINS(m.*.s, 'ok')")["rule"].str.contains(r"\.s").any()
 
 
 def test_traps(samples):

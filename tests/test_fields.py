@@ -1,5 +1,6 @@
 """Co-occurrence, census and selection, against a naive walk."""
 
+import gzip
 import json
 from collections import Counter
 
@@ -152,6 +153,39 @@ def test_maps_do_not_explode_the_census(samples, tmp_path):
     assert census["path", "events"].rows() == [
         *(("by", 500), ("by.*", 500), ("by.*.n", 500), ("calls", 3), ("calls.*", 3))
     ]
+
+
+def test_a_name_with_a_number_in_it_is_no_id(samples):
+    paths = samples.fields()["path"]
+    assert "modelUsage.*.cacheCreationEphemeral5mInputTokens" in paths
+    assert not paths.str.ends_with("*.*").any()
+
+
+def test_a_star_is_any_key_also_beside_named_keys(tmp_path):
+    named, numbered = {"m": {"foo": {"s": "a"}}}, {"m": {"123": {"s": "b"}}}
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", [named, named, numbered]))
+    events = dict(traces.fields()["path", "events"].rows())
+    assert events == {"m": 3, "m.*": 3, "m.*.s": 3, "m.foo": 2, "m.foo.s": 2}
+    assert traces.cooccur("m.*.s")["present"].sum() == 3
+
+
+def test_stars_within_stars_do_not_explode_the_census(tmp_path):
+    nested = 1
+    for _ in range(25):
+        nested = {"123": 1, "a": nested}
+    assert len(hl.load(write_lines(tmp_path / "t.jsonl", [{"m": nested}])).fields()) < 25**2
+
+
+def test_a_session_that_fails_half_way_is_left_out_whole(tmp_path):
+    lines = "".join(f'{{"only":{n},"y":true,"text":"{n:0100}"}}\n' for n in range(5000))
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(lines.encode())[:-200])
+    for name in "ac":
+        write_lines(tmp_path / f"{name}.jsonl", [{"y": name == "a"}])
+    traces = hl.load(tmp_path)
+    with pytest.warns(UserWarning, match="Left out"):
+        assert traces.fields()["path", "events"].rows() == [("y", 2)]
+    with pytest.warns(UserWarning, match="Left out"):
+        assert traces.audit("y", "y", at="ending").table["count"].sum() == 2
 
 
 def test_the_census_describes_a_path(samples):

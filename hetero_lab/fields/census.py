@@ -1,26 +1,22 @@
 """The census of every path."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
-from typing import TypeVar
 
 import polars as pl
 
 from hetero_lab.fields.cells import label
-from hetero_lab.fields.layout import Layout, parts_of
+from hetero_lab.fields.folds import Folds
+from hetero_lab.fields.input import Input
+from hetero_lab.fields.layout import Layout
 from hetero_lab.fields.paths import Path, last_key, show
 from hetero_lab.fields.survey import Survey, mixed_first, survey, uncounted_at_a_glance
-from hetero_lab.fields.tally import MOST_KEYS, Tally
+from hetero_lab.fields.tally import Tally
 from hetero_lab.pipeline.frames import frame_of_rows
 from hetero_lab.sharing import map_shares
-from hetero_lab.sources.problems import report_unreadable
-from hetero_lab.sources.session import Session
 from hetero_lab.values import well_formed
-
-Found = TypeVar("Found")
 
 _COMMON_VALUES = 5
 _SUGGESTIONS = 5
@@ -43,24 +39,21 @@ class Census:
     layout: Layout
 
     @classmethod
-    def take(cls, sessions: Sequence[Session]) -> "Census":
-        parts = parts_of(sessions)
-        uncounted = uncounted_at_a_glance(parts)
-        maps: frozenset[Path] = frozenset()
+    def take(cls, input: Input) -> "Census":
+        folds = Folds()
         while True:
-            job = partial(survey, maps, uncounted)
-            shares: list[Survey] = map_shares(job, mixed_first(parts), "Counting fields")
+            job = partial(survey, folds, uncounted_at_a_glance(input.parts))
+            shares: list[Survey] = map_shares(job, mixed_first(input.parts), "Counting fields")
+            if not input.stands(problem for share in shares for problem in share.problems):
+                continue
             tallies = shares[0].tallies
             for share in shares[1:]:
                 tallies.merge(share.tallies)
-            # An object may turn out to be a map only after some of its keys were counted.
-            named = Counter(p[:-1] for p in tallies.paths if isinstance(p[-1], str) and p[1:])
-            found = {p for p, keys in named.items() if keys > MOST_KEYS or p in tallies.maps}
-            if not found:
+            if (learnt := folds.revised(tallies.paths, tallies.maps)) is None:
                 break
-            maps |= found
-        report_unreadable(sessions, _in_order(share.problems for share in shares))
-        layout = Layout(sessions, _in_order(share.extents for share in shares))
+            folds = learnt
+        extents = {number: found for share in shares for number, found in share.extents.items()}
+        layout = Layout(input.sessions, [extents[part.number] for part in input.parts])
         paths = dict(sorted(tallies.paths.items(), key=lambda item: show(item[0])))
         return cls(paths, tallies.kinds, layout)
 
@@ -101,8 +94,3 @@ class Census:
 
 def most_common_first(counts: Counter[str]) -> list[str]:
     return [well_formed(key) for key in sorted(counts, key=lambda key: (-counts[key], key))]
-
-
-def _in_order(by_part: Iterable[dict[int, Found]]) -> list[Found]:
-    merged = {number: found for share in by_part for number, found in share.items()}
-    return [merged[number] for number in sorted(merged)]

@@ -11,11 +11,11 @@ import polars as pl
 from hetero_lab.errors import TraceError
 from hetero_lab.fields import cells
 from hetero_lab.fields.census import Census
-from hetero_lab.fields.layout import Layout, parts_of
+from hetero_lab.fields.input import Input
+from hetero_lab.fields.layout import Layout
 from hetero_lab.fields.paths import FACTS, Path, is_plural, parse, show
 from hetero_lab.fields.projection import ELIDED, Projected, project
 from hetero_lab.parallel import map_bundles
-from hetero_lab.sources.problems import report_unreadable
 from hetero_lab.sources.session import Session
 from hetero_lab.values import dumps
 
@@ -75,6 +75,10 @@ class Columns:
         self._columns: dict[Name, Column] = {}
         self._layout: Layout | None = None
 
+    @cached_property
+    def input(self) -> Input:
+        return Input(self.sessions)
+
     @property
     def layout(self) -> Layout:
         if self._layout is None:
@@ -84,7 +88,7 @@ class Columns:
 
     @cached_property
     def census(self) -> Census:
-        return Census.take(self.sessions)
+        return Census.take(self.input)
 
     def get(self, names: Iterable[Name], presence: Iterable[Name] = ()) -> dict[Name, Column]:
         """Of the names in `presence`, only the states are needed. One pass reads all."""
@@ -121,6 +125,12 @@ class Columns:
                 raise TraceError(self.census.explain_absence(name))
         return columns
 
+    def left_out(self) -> list[int]:
+        """The indexes of the sessions that could not be read."""
+        if self._layout is None:
+            self._read([], set())
+        return list(self.input.problems)
+
     def check_unchanged(self, records_read: int) -> None:
         if records_read != self.layout.records:
             raise TraceError("The traces have changed since they were loaded: call reload().")
@@ -129,8 +139,7 @@ class Columns:
         """A cheap look at what is known, or at the start of the input, to plan a read by."""
         if all(path in self._columns for path in paths):
             return [self._columns[path].occurs for path in paths]
-        parts = parts_of(self.sessions[:4])[:4]
-        start = [p._replace(file=p.file.clipped(_PROBE_BYTES)) for p in parts]
+        start = [p._replace(file=p.file.clipped(_PROBE_BYTES)) for p in self.input.parts[:4]]
         return [
             bool(column.strip())
             for column in project(tuple(paths), frozenset(paths), start).columns
@@ -153,10 +162,12 @@ class Columns:
     def _read(self, paths: list[Path], valued: set[Name]) -> None:
         brief = frozenset(path for path in paths if path not in valued)
         job = partial(project, tuple(paths), brief)
-        bundles: list[Projected] = map_bundles(job, parts_of(self.sessions), "Reading")
+        while True:
+            bundles: list[Projected] = map_bundles(job, self.input.parts, "Reading")
+            if self.input.stands(problem for bundle in bundles for problem in bundle.problems):
+                break
         layout = Layout(self.sessions, [extent for bundle in bundles for extent in bundle.extents])
         if self._layout is None:
-            report_unreadable(self.sessions, [p for bundle in bundles for p in bundle.problems])
             self._layout = layout
         self.check_unchanged(layout.records)
         for index, path in enumerate(paths):

@@ -11,7 +11,7 @@ import polars as pl
 from hetero_lab.errors import TraceError
 from hetero_lab.fields.columns import Columns
 from hetero_lab.fields.enums import is_id_or_time, states_of
-from hetero_lab.fields.paths import Path, is_plural, parse, show
+from hetero_lab.fields.paths import Path, is_plural, may_meet, parse, show
 from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in, sql_name, sql_value
 from hetero_lab.fields.select import At, Cases
 from hetero_lab.fields.tally import Tally
@@ -94,10 +94,14 @@ class _Search:
 
 
 def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -> pl.DataFrame:
+    if top < 1:
+        raise TraceError(f"`top` is the number of rules to give: at least 1, not {top}.")
     cases = Cases(columns, at)
     true, counted = evaluate(cases, truth=truth, where=where)
     true, sessions = true.filter(counted), cases.session_index().filter(counted)
     support = [sessions.filter(side).n_unique() for side in (true, ~true)]
+    if not any(support) and where is not None:
+        raise TraceError(f"`where` holds for none of the {len(counted):,} cases.")
     if not all(support):
         raise TraceError(
             f"The truth holds for {'all' if support[0] else 'none'} of the {len(true):,} cases, "
@@ -107,7 +111,7 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
     allowed = {
         path: tally
         for path, tally in columns.census.paths.items()
-        if path not in own and not is_id_or_time(path, tally)
+        if not any(may_meet(path, other) for other in own) and not is_id_or_time(path, tally)
     }
     candidates = [(p, tally) for p, tally in allowed.items() if not _is_implied(p, allowed)]
     valued = {p for p, tally in candidates if states_of(p, tally) or _few_numbers(tally)}

@@ -6,19 +6,8 @@ from itertools import pairwise
 
 import polars as pl
 
-from hetero_lab.fields.projection import Extent, Part
-from hetero_lab.parallel import BUNDLE_BYTES
+from hetero_lab.fields.projection import Extent
 from hetero_lab.sources.session import Session
-
-
-def parts_of(sessions: Sequence[Session]) -> list[Part]:
-    files = [
-        (index, file)
-        for index, session in enumerate(sessions)
-        if not session.problem
-        for file in session.stdout.split(BUNDLE_BYTES // 2)
-    ]
-    return [Part(number, session, file) for number, (session, file) in enumerate(files)]
 
 
 class Layout:

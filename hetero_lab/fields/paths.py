@@ -63,6 +63,14 @@ def _show_step(step: str | Wildcard) -> str:
     return f".{step}" if _NEEDS_NO_QUOTES.fullmatch(step) else f"[{dumps(step)}]"
 
 
+def may_meet(a: Path, b: Path) -> bool:
+    """Whether some value can be at both."""
+    return len(a) == len(b) and all(
+        x == y or (Wildcard.KEY in (x, y) and Wildcard.ELEMENT not in (x, y))
+        for x, y in zip(a, b, strict=True)
+    )
+
+
 def is_plural(path: Path) -> bool:
     """Whether one record can have several values there."""
     return any(isinstance(step, Wildcard) for step in path)

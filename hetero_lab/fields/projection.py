@@ -52,7 +52,7 @@ class Extent(NamedTuple):
 class Projected(NamedTuple):
     extents: list[Extent]
     columns: list[bytes]  # for each path: one cell and one newline for each record
-    problems: list[str]
+    problems: list[tuple[int, str]]  # each with the number of its part
 
 
 class _Block(NamedTuple):
@@ -73,7 +73,7 @@ def project(paths: tuple[Path, ...], brief: frozenset[Path], parts: list[Part]) 
                 for piece in reader.read_all(part.file, projector.quick)
             ]
         except UnreadableError as error:
-            problems.append(str(error))
+            problems.append((part.number, str(error)))
             continue
         extents.append(Extent(part.session, [block.lines for block in found], reader.lines))
         blocks += found

@@ -1,12 +1,13 @@
 """Rules: polars expressions or SQL text, whose column names are paths."""
 
 import re
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 
 from hetero_lab.errors import TraceError
 from hetero_lab.fields.select import Cases
+from hetero_lab.wire.facts import Ending
 
 Rule = pl.Expr | str
 
@@ -17,6 +18,7 @@ _TOKEN = re.compile(
     rf"|(?<![\w.])(?P<path>@\w+|\.?[A-Za-z_$][\w$]*(?:{_STEP})+|\.[A-Za-z_]\w*)"
 )
 _DOUBLE_QUOTED_OPERAND = re.compile(r'(?:=|<>)\s*"([^"]*)"')
+_ENDING_OPERAND = re.compile(r"""(?i)@ending"?\s*(?:=|<>|!=|(?:not\s+)?in)\s*('[^']*'|\([^)]*\))""")
 
 
 def expression(rule: Rule) -> pl.Expr:
@@ -42,6 +44,8 @@ def paths_in(*rules: pl.Expr) -> list[str]:
 
 def evaluate(cases: Cases, **given: Rule | None) -> list[pl.Series]:
     """Each rule's outcome for each case. Null counts as false, and no rule as true."""
+    for rule in given.values():
+        _check_endings(rule)
     rules = {role: pl.lit(True) if r is None else expression(r) for role, r in given.items()}
     try:
         frame = cases.frame(paths_in(*rules.values()))
@@ -52,7 +56,16 @@ def evaluate(cases: Cases, **given: Rule | None) -> list[pl.Series]:
                 advice = f"In SQL, double quotes name a path. A value is {sql_value(text)}."
                 raise TraceError(f"{error} {advice}") from None
         raise
-    return [_outcome(frame, role, rule) for role, rule in rules.items()]
+    return [_outcome(frame, role, rule) & cases.readable() for role, rule in rules.items()]
+
+
+def _check_endings(rule: Rule | None) -> None:
+    """Other values may just be missing from these traces, but the endings are a fixed list."""
+    endings = get_args(Ending)
+    for compared in _ENDING_OPERAND.findall(rule) if isinstance(rule, str) else ():
+        for value in re.findall(r"'([^']*)'", compared):
+            if value not in endings:
+                raise TraceError(f"{value!r} is no ending. They are: {', '.join(endings)}.")
 
 
 def _outcome(frame: pl.DataFrame, role: str, rule: pl.Expr) -> pl.Series:

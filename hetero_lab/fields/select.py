@@ -57,6 +57,10 @@ class Cases:
             return self._columns.layout.session_index
         return pl.int_range(len(self._columns.sessions), dtype=pl.UInt32, eager=True)
 
+    def readable(self) -> pl.Series:
+        """A session that was left out is no case."""
+        return ~self.session_index().is_in(self._columns.left_out())
+
     def places(self, rows: pl.Series, texts: Sequence[str]) -> pl.DataFrame:
         """At the ending, a session's line is the last that set one of these paths."""
         columns = self._columns

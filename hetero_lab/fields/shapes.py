@@ -12,9 +12,10 @@ from typing import Any, Literal, Union
 import msgspec
 import orjson
 
+from hetero_lab.fields.folds import MOST_KEYS
 from hetero_lab.fields.paths import Path, Wildcard
 from hetero_lab.fields.projection import DECODABLE_KEY
-from hetero_lab.fields.tally import MOST_KEYS, Tallies, Tally
+from hetero_lab.fields.tally import Tallies, Tally
 from hetero_lab.wire.kinds import KIND_KEYS
 
 # Every field costs time on every line, so rare keys get none: their lines are misfits.
@@ -94,7 +95,11 @@ class _Classes:
         common = dict(events.most_common(_MOST_TAGS))
         if 2 * sum(common.values()) <= self._events[path]:
             return [self._struct(path, None)]
-        return [_Classes(self._tallies, by_tag[tag])._struct(path, tag) for tag in common]
+        is_union = len(common) > 1  # only then does the decoder insist on the tag
+        return [
+            _Classes(self._tallies, by_tag[tag])._struct(path, tag if is_union else None)
+            for tag in common
+        ]
 
     def _struct(self, path: Path, tag: str | None) -> Any:
         keys = [
@@ -122,7 +127,8 @@ class _Classes:
         if is_uncounted and 2 * containers < tally.types.total():
             return _BLANK
         seen = set(tally.scalars or ())
-        if Wildcard.KEY in steps or len(path) == _DEEPEST or float in seen or {int, bool} <= seen:
+        is_folded = (*path, Wildcard.KEY) in self._tallies
+        if is_folded or len(path) == _DEEPEST or float in seen or {int, bool} <= seen:
             return _Spelt
         # A literal needs neither a new string nor a new hash, but fits no new value.
         texts = _texts(tally) if path[-1] in KIND_KEYS else ()

@@ -10,7 +10,6 @@ import polars as pl
 
 from hetero_lab.errors import UnreadableError
 from hetero_lab.fields.columns import Columns
-from hetero_lab.fields.layout import parts_of
 from hetero_lab.fields.paths import Path
 from hetero_lab.fields.projection import Part
 from hetero_lab.fields.sorter import Sorter
@@ -40,8 +39,8 @@ def stand_ins(columns: Columns, valued: Container[Path]) -> StandIns:
         path: tally if path in valued or path[-1] in KIND_KEYS else replace(tally, scalars=None)
         for path, tally in census.paths.items()
     }
-    job = partial(_sort, Tallies(set(), paths=paths, kinds=census.kinds))
-    shares: list[_Share] = map_shares(job, parts_of(columns.sessions), "Sorting events")
+    job = partial(_sort, Tallies(paths=paths, kinds=census.kinds))
+    shares: list[_Share] = map_shares(job, columns.input.parts, "Sorting events")
     lines: list[bytes] = []
     by_part: dict[int, Iterable[int]] = {}
     for share in shares:
@@ -84,6 +83,6 @@ def _sort(tallies: Tallies, parts: Iterable[Part]) -> _Share:
             for taken in RecordReader().read_all(part.file, take_block):
                 serials.extend(take(taken) if isinstance(taken, Records) else taken)
         except UnreadableError:
-            continue  # left out, as from every column
+            continue  # it has changed, as the number of records will show
         share.serials[part.number] = serials
     return share

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hetero_lab.errors import UnreadableError
+from hetero_lab.fields.folds import Folds
 from hetero_lab.fields.paths import Path
 from hetero_lab.fields.projection import Extent, Part
 from hetero_lab.fields.sorter import Sorted, Sorter
@@ -29,11 +30,11 @@ Entry = tuple[Object, Position, int]  # the last: how many records it stands for
 class Survey(NamedTuple):
     tallies: Tallies
     extents: dict[int, Extent]  # by the number of the part
-    problems: dict[int, str]
+    problems: list[tuple[int, str]]
 
 
-def survey(maps: frozenset[Path], uncounted: set[Path], parts: Iterable[Part]) -> Survey:
-    found = Survey(Tallies(set(maps), uncounted), {}, {})
+def survey(folds: Folds, uncounted: set[Path], parts: Iterable[Part]) -> Survey:
+    found = Survey(Tallies(set(folds.maps), folds.mixed, uncounted), {}, [])
     surveyor = _Surveyor(found.tallies)
     for part in parts:
         reader, lines = RecordReader(), []
@@ -42,7 +43,7 @@ def survey(maps: frozenset[Path], uncounted: set[Path], parts: Iterable[Part]) -
             for taken in reader.read_all(part.file, surveyor.take_block):
                 lines.append(surveyor.take(taken) if isinstance(taken, Records) else taken)
         except UnreadableError as error:
-            found.problems[part.number] = str(error)
+            found.problems.append((part.number, str(error)))
         found.extents[part.number] = Extent(part.session, lines, reader.lines)
     surveyor.settle()
     return found

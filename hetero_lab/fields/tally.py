@@ -1,14 +1,13 @@
 """Counting every path of many records, a column at a time, so that the loops run in C."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain, compress, repeat
 from operator import contains, is_, itemgetter
 from typing import Any, NamedTuple
 
+from hetero_lab.fields.folds import MOST_KEYS, is_data, is_map
 from hetero_lab.fields.paths import Path, Wildcard
 from hetero_lab.values import Object, dumps
 from hetero_lab.wire.kinds import kind_of, type_and_subtype
@@ -16,14 +15,7 @@ from hetero_lab.wire.kinds import kind_of, type_and_subtype
 Position = tuple[int, int]  # the number of a part of the input, and of a record in that part
 
 MOST_VALUES = 200  # beyond which a path's values are not counted
-MOST_KEYS = 100  # beyond which an object is a map
 _LONGEST_VALUE = 200
-_KNOWN_MAPS = ("modelUsage", "agents_states", "agentsStates")
-# A number, an id, a versioned name such as a model's, or a file path.
-_KEY_THAT_IS_DATA = re.compile(
-    r"^\d{3,}$|(?=[A-Za-z]*\d)[A-Za-z0-9]{16}|^[a-z][a-z./-]+-[a-z]?\d|^(?:[a-z]+_)?\d{3,}|^/\w+/"
-    r"|[0-9a-f]{8}-[0-9a-f]{4}-"
-)
 _JSON_TYPES = {
     dict: "object",
     list: "array",
@@ -92,7 +84,8 @@ class _Column(NamedTuple):
 
 @dataclass
 class Tallies:
-    maps: set[Path]  # objects whose keys are data, and stand as one `*`
+    maps: set[Path] = field(default_factory=set)  # as in Folds, and those found since
+    mixed: frozenset[Path] = frozenset()
     uncounted: set[Path] = field(default_factory=set)  # known beforehand to have too many values
     paths: dict[Path, Tally] = field(default_factory=dict)
     kinds: Counter[str] = field(default_factory=Counter)
@@ -160,16 +153,19 @@ class Tallies:
     def _descend(self, kind: str, path: Path, column: _Column, plural: bool) -> None:
         objects = column.values
         keys: set[str] = set().union(*objects)
-        data_keys = set(filter(_is_data, keys)) if path else set()
-        if path and keys and (len(keys - data_keys) > MOST_KEYS or path[-1] in _KNOWN_MAPS):
+        data_keys = set(filter(is_data, keys)) if path else set()
+        if path and keys and is_map(path, len(keys - data_keys)):
             self.maps.add(path)
-        if path in self.maps:
-            data_keys = keys
-        if len(keys) > MOST_KEYS or data_keys:
+        named = set() if path in self.maps else keys - data_keys
+        folded = keys if path in self.mixed else keys - named
+        if len(keys) > MOST_KEYS or folded:
             cells: defaultdict[str | Wildcard, list[tuple[Any, int, int]]] = defaultdict(list)
             for entries, owner, times in zip(*column, strict=True):
                 for key, value in entries.items():
-                    cells[Wildcard.KEY if key in data_keys else key].append((value, owner, times))
+                    if key in named:
+                        cells[key].append((value, owner, times))
+                    if key in folded:
+                        cells[Wildcard.KEY].append((value, owner, times))
             for step, rows in cells.items():
                 inner = _Column(*map(list, zip(*rows, strict=True)))
                 self._count(kind, (*path, step), inner, plural or step is Wildcard.KEY)
@@ -182,11 +178,6 @@ class Tallies:
                 having = column.where(list(map(contains, objects, repeat(key))))
                 values = list(map(itemgetter(key), having.values))
             self._count(kind, (*path, key), _Column(values, having.owners, having.times), plural)
-
-
-@lru_cache(maxsize=4096)
-def _is_data(key: str) -> bool:
-    return bool(_KEY_THAT_IS_DATA.search(key[:_LONGEST_VALUE]))
 
 
 def _equal_word_lists_merged(arrays: _Column) -> _Column:
