@@ -120,6 +120,7 @@ def assert_no_line_is_lost(traces, content):
 
 @examples(12)
 @given(names, st.floats(0, 1), st.floats(0, 1), st.sampled_from(["head", "tail", "middle"]))
+@pytest.mark.filterwarnings("ignore:Broken JSON")
 def test_cut_at_any_byte(tmp_path_factory, name, a, b, part):
     file = copy_of(name, tmp_path_factory) / "stdout.jsonl"
     content = file.read_bytes()

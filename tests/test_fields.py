@@ -188,6 +188,13 @@ def test_a_session_that_fails_half_way_is_left_out_whole(tmp_path):
         assert traces.audit("y", "y", at="ending").table["count"].sum() == 2
 
 
+@pytest.mark.parametrize("ask", [hl.Traces.fields, lambda traces: traces.cooccur("a")])
+def test_broken_json_is_not_passed_over_in_silence(tmp_path, ask):
+    lines = [{"a": 1}, "noise", '{"a":2,}', {"a": 3}, '{"a":4']
+    with pytest.warns(UserWarning, match=r"Broken JSON has no fields: t:3 \(and 1 more"):
+        ask(hl.load(write_lines(tmp_path / "t.jsonl", lines)))
+
+
 def test_the_census_describes_a_path(samples):
     census = samples.fields()
     row = census.filter(path="api_error_status").row(0, named=True)

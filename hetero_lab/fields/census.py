@@ -53,7 +53,7 @@ class Census:
                 break
             folds = learnt
         extents = {number: found for share in shares for number, found in share.extents.items()}
-        layout = Layout(input.sessions, [extents[part.number] for part in input.parts])
+        layout = input.layout([extents[part.number] for part in input.parts])
         paths = dict(sorted(tallies.paths.items(), key=lambda item: show(item[0])))
         return cls(paths, tallies.kinds, layout)
 

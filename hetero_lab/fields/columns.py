@@ -166,7 +166,7 @@ class Columns:
             bundles: list[Projected] = map_bundles(job, self.input.parts, "Reading")
             if self.input.stands(problem for bundle in bundles for problem in bundle.problems):
                 break
-        layout = Layout(self.sessions, [extent for bundle in bundles for extent in bundle.extents])
+        layout = self.input.layout([extent for bundle in bundles for extent in bundle.extents])
         if self._layout is None:
             self._layout = layout
         self.check_unchanged(layout.records)

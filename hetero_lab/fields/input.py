@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from hetero_lab.fields.projection import Part
+from hetero_lab.fields.layout import Layout
+from hetero_lab.fields.projection import Extent, Part
 from hetero_lab.parallel import BUNDLE_BYTES
-from hetero_lab.sources.problems import report_unreadable
+from hetero_lab.sources.problems import report_torn, report_unreadable
 from hetero_lab.sources.session import Session
 
 
@@ -21,10 +22,16 @@ class Input:
             for number, problem in found:
                 self.problems.setdefault(self.parts[number].session, problem)
             self.parts = self._parts()
-        elif not self._is_reported:
-            report_unreadable(self.sessions, list(self.problems.values()))
-            self._is_reported = True
         return not found
+
+    def layout(self, extents: list[Extent]) -> Layout:
+        """Of a pass that stands. The first says what could not be read."""
+        layout = Layout(self.sessions, extents)
+        if not self._is_reported:
+            report_unreadable(self.sessions, list(self.problems.values()))
+            report_torn(layout.torn())
+            self._is_reported = True
+        return layout
 
     def _parts(self) -> list[Part]:
         files = [

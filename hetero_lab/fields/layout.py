@@ -49,6 +49,11 @@ class Layout:
         frame = pl.DataFrame(runs, {"first": pl.Int64, "end": pl.Int64}, orient="row")
         return frame.select(line=pl.int_ranges("first", "end").explode()).to_series()
 
+    def torn(self) -> list[tuple[str, int]]:
+        """The session and line of each record that is broken JSON."""
+        placed = zip(self._extents, self._lines_before, strict=True)
+        return [(self.names[e.session], before + line) for e, before in placed for line in e.torn]
+
     def last(self, chosen: pl.Series) -> pl.Series:
         """For each session, the index of its last chosen record, or null."""
         records = chosen.arg_true()

@@ -47,6 +47,7 @@ class Extent(NamedTuple):
     session: int
     lines: list[Sequence[int]]  # counted from the start of the part
     line_count: int
+    torn: list[int]
 
 
 class Projected(NamedTuple):
@@ -75,7 +76,8 @@ def project(paths: tuple[Path, ...], brief: frozenset[Path], parts: list[Part]) 
         except UnreadableError as error:
             problems.append((part.number, str(error)))
             continue
-        extents.append(Extent(part.session, [block.lines for block in found], reader.lines))
+        lines = [block.lines for block in found]
+        extents.append(Extent(part.session, lines, reader.lines, reader.torn))
         blocks += found
     columns = [b"".join([block.columns[i] for block in blocks]) for i in range(len(paths))]
     return Projected(extents, columns, problems)

@@ -44,7 +44,7 @@ def survey(folds: Folds, uncounted: set[Path], parts: Iterable[Part]) -> Survey:
                 lines.append(surveyor.take(taken) if isinstance(taken, Records) else taken)
         except UnreadableError as error:
             found.problems.append((part.number, str(error)))
-        found.extents[part.number] = Extent(part.session, lines, reader.lines)
+        found.extents[part.number] = Extent(part.session, lines, reader.lines, reader.torn)
     surveyor.settle()
     return found
 

@@ -1,4 +1,4 @@
-"""Telling the user of sessions that could not be read."""
+"""Telling the user of sessions and lines that could not be read."""
 
 import warnings
 from collections.abc import Sequence
@@ -17,3 +17,10 @@ def report_unreadable(sessions: Sequence[Session], problems: Sequence[str]) -> N
     if first:
         more = f" (and {len(others)} more; see the findings)" if others else ""
         warnings.warn(safe(f"Left out: {first}{more}"), stacklevel=2)
+
+
+def report_torn(places: Sequence[tuple[str, int]]) -> None:
+    if places:
+        session, line = places[0]
+        more = f" (and {len(places) - 1:,} more; see the findings)" if places[1:] else ""
+        warnings.warn(safe(f"Broken JSON has no fields: {session}:{line}{more}"), stacklevel=2)

@@ -88,6 +88,7 @@ class RecordReader:
 
     def __init__(self) -> None:
         self.lines = 0
+        self.torn: list[int] = []  # the lines of broken JSON
         self._origin: int | None = None
         self._framer = Framer()
 
@@ -107,7 +108,7 @@ class RecordReader:
                 framed = self._framer.feed(text, self.lines + 1)
                 self.lines += text.count("\n") + 1
                 if framed:
-                    yield Records.of(framed)
+                    yield self._records(framed)
         except LineTooLongError:
             limit = f"is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB"
             raise self._refusal(file, self.lines + 1, limit) from None
@@ -124,7 +125,11 @@ class RecordReader:
 
     def finish(self) -> Records:
         """What was held back in the hope of a continuation."""
-        return Records.of(self._framer.finish())
+        return self._records(self._framer.finish())
+
+    def _records(self, framed: list[Record]) -> Records:
+        self.torn += [record.line for record in framed if record.flaw is Flaw.TORN]
+        return Records.of(framed)
 
     def _refusal(self, file: File, line: int, limit: str) -> UnreadableError:
         if self._origin:
