@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import NamedTuple
 
 from hetero_lab.errors import UnreadableError
@@ -81,6 +82,8 @@ class _Repeats:
         self.times: Counter[int] = Counter()
         self.bytes = 0
         self._sorter = Sorter(tallies)
+        self._part = 0
+        self._ahead: set[int] = set()  # shapes seen only in later parts, since reading went back
 
     @property
     def pays(self) -> bool:
@@ -96,10 +99,13 @@ class _Repeats:
             self.examples[serials[at]] = lines[at], (part, record + at)
             self.bytes += len(lines[at])
         self.times.update(serials)
-        for serial in self.examples.keys() & set(serials):  # parts come in any order
-            line, (first_part, _) = self.examples[serial]
-            if part < first_part:
-                self.examples[serial] = line, (part, record + serials.index(serial))
+        if part < self._part:
+            self._ahead = {serial for serial, (_, at) in self.examples.items() if at[0] > part}
+        self._part = part
+        for serial in self._ahead.intersection(serials):
+            line, position = self.examples[serial]
+            self.examples[serial] = line, min(position, (part, record + serials.index(serial)))
+            self._ahead.remove(serial)
         return found
 
 
@@ -159,7 +165,8 @@ class _Surveyor:
     def settle(self) -> None:
         """Tally all that waits."""
         if repeats := self._repeats:
-            for serial, (line, position) in repeats.examples.items():
+            # In the order of their text, as a batch costs time for each path of each kind in it.
+            for serial, (line, position) in sorted(repeats.examples.items(), key=itemgetter(1)):
                 self._batch.add([(loads(line), position, repeats.times[serial])], len(line))
         self._repeats = None
         self._batch.tally()
