@@ -12,8 +12,8 @@ import psutil
 
 Work = Callable[[], object]
 
-_ROUNDS = 5
-_ENOUGH_SECONDS = 12
+_ROUNDS = 7
+_ENOUGH_SECONDS = 60
 
 
 def seconds(work: Work) -> float:
