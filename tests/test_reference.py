@@ -133,6 +133,7 @@ def test_a_dump_or_export_of_another_run_is_refused(shared, recorded):
                 hl.load(others, **{key: shared / "faults" / case[key]})
 
 
+@pytest.mark.filterwarnings("ignore:Broken JSON")
 def test_messy_files_read_like_the_clean_one(shared):
     expected = {
         "stderr-merged.log": ["line-unparsed"],
