@@ -9,11 +9,21 @@ from hetero_lab.errors import TraceError
 from hetero_lab.terminal import safe
 
 
+class _Terminated(BaseException):
+    """Not SystemExit, which counts as a fault of the user's adapter if it is raised in there."""
+
+
+def _unwind(*_: object) -> None:
+    """Temporary files are removed on the way out. A second signal ends the process at once."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    raise _Terminated
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.formatwarning = lambda message, *_: f"hetero-lab: {safe(str(message))}\n"
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so as to clean up
+    signal.signal(signal.SIGTERM, _unwind)
     try:
         from hetero_lab.cli.app import app, with_default_command
 
@@ -23,3 +33,5 @@ def main() -> None:
         sys.exit(2)
     except KeyboardInterrupt:  # while importing; later, Typer does the same
         sys.exit(130)
+    except _Terminated:
+        signal.raise_signal(signal.SIGTERM)
