@@ -22,8 +22,6 @@ _SHARES_IF_NEVER_CUT = 3
 
 def print_table(frame: "pl.DataFrame") -> None:
     from rich.cells import cell_len, set_cell_size
-    from rich.console import Console
-    from rich.text import Text
 
     whole = [name in _NEVER_CUT for name in frame.columns]
     rows = [list(map(_cell, row, whole)) for row in [frame.columns, *frame.iter_rows()]]
@@ -34,9 +32,7 @@ def print_table(frame: "pl.DataFrame") -> None:
     to_the_right = [dtype.is_numeric() for dtype in frame.dtypes]
 
     def wrapped(text: str, width: int, is_whole: bool) -> list[str]:
-        if not is_whole or cell_len(text) <= width:
-            return [text]
-        return [line.plain for line in Text(text).wrap(Console(), width)]
+        return _wrap(text, width) if is_whole and cell_len(text) > width else [text]
 
     def pad(text: str, width: int, right: bool) -> str:
         if right:
@@ -49,6 +45,14 @@ def print_table(frame: "pl.DataFrame") -> None:
             print(_GAP.join(map(pad, line, widths, to_the_right)).rstrip())
     if frame.is_empty():
         print("(no rows)")
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    """Most tables wrap nothing, and need not wait for these imports."""
+    from rich import get_console
+    from rich.text import Text
+
+    return [line.plain for line in Text(text).wrap(get_console(), width)]
 
 
 def _cell(value: Any, is_whole: bool) -> str:

@@ -12,6 +12,7 @@ from hetero_lab.fields.folds import Folds
 from hetero_lab.fields.input import Input
 from hetero_lab.fields.layout import Layout
 from hetero_lab.fields.paths import Path, last_key, show
+from hetero_lab.fields.projection import Part
 from hetero_lab.fields.survey import Survey, mixed_first, survey, uncounted_at_a_glance
 from hetero_lab.fields.tally import Tally
 from hetero_lab.pipeline.frames import frame_of_rows
@@ -42,10 +43,7 @@ class Census:
     def take(cls, input: Input) -> "Census":
         folds = Folds()
         while True:
-            job = partial(survey, folds, uncounted_at_a_glance(input.parts))
-            shares: list[Survey] = map_shares(job, mixed_first(input.parts), "Counting fields")
-            if not input.stands(problem for share in shares for problem in share.problems):
-                continue
+            shares = input.read(partial(_surveys, folds))
             tallies = shares[0].tallies
             for share in shares[1:]:
                 tallies.merge(share.tallies)
@@ -90,6 +88,11 @@ class Census:
         if near:
             message += f" Near matches: {', '.join(near[:_SUGGESTIONS])}."
         return message
+
+
+def _surveys(folds: Folds, parts: list[Part]) -> list[Survey]:
+    job = partial(survey, folds, uncounted_at_a_glance(parts))
+    return map_shares(job, mixed_first(parts), "Counting fields")
 
 
 def most_common_first(counts: Counter[str]) -> list[str]:

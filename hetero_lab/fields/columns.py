@@ -125,12 +125,6 @@ class Columns:
                 raise TraceError(self.census.explain_absence(name))
         return columns
 
-    def left_out(self) -> list[int]:
-        """The indexes of the sessions that could not be read."""
-        if self._layout is None:
-            self._read([], set())
-        return list(self.input.problems)
-
     def check_unchanged(self, records_read: int) -> None:
         if records_read != self.layout.records:
             raise TraceError("The traces have changed since they were loaded: call reload().")
@@ -162,10 +156,7 @@ class Columns:
     def _read(self, paths: list[Path], valued: set[Name]) -> None:
         brief = frozenset(path for path in paths if path not in valued)
         job = partial(project, tuple(paths), brief)
-        while True:
-            bundles: list[Projected] = map_bundles(job, self.input.parts, "Reading")
-            if self.input.stands(problem for bundle in bundles for problem in bundle.problems):
-                break
+        bundles: list[Projected] = self.input.read(lambda parts: map_bundles(job, parts, "Reading"))
         layout = self.input.layout([extent for bundle in bundles for extent in bundle.extents])
         if self._layout is None:
             self._layout = layout

@@ -32,7 +32,7 @@ class Folds(NamedTuple):
     def revised(self, paths: Collection[Path], maps: set[Path]) -> "Folds | None":
         """None if a pass with these folds, which found these paths and maps, counted rightly."""
         named = Counter(path[:-1] for path in paths if isinstance(path[-1], str) and path[1:])
-        late = {path for path, keys in named.items() if keys > MOST_KEYS or path in maps}
+        late = {path for path, keys in named.items() if is_map(path, keys) or path in maps}
         mixed = {path for path in named if (*path, Wildcard.KEY) in paths} - self.mixed
         late |= {path for path in mixed if Wildcard.KEY in path}  # or paths double at each level
         return Folds(self.maps | late, self.mixed | mixed) if late or mixed else None

@@ -27,6 +27,11 @@ class Layout:
         return runs.filter(pl.col("count") > 0).select(repeated.explode()).to_series()
 
     @cached_property
+    def sessions_read(self) -> list[int]:
+        """The indexes of those that were not left out. Even an empty one has an extent."""
+        return list({extent.session for extent in self._extents})
+
+    @cached_property
     def _lines_before(self) -> list[int]:
         """For each extent, the lines of its session that earlier extents hold."""
         before = [0] * len(self._extents)

@@ -56,7 +56,8 @@ def evaluate(cases: Cases, **given: Rule | None) -> list[pl.Series]:
                 advice = f"In SQL, double quotes name a path. A value is {sql_value(text)}."
                 raise TraceError(f"{error} {advice}") from None
         raise
-    return [_outcome(frame, role, rule) & cases.readable() for role, rule in rules.items()]
+    readable = cases.readable()
+    return [_outcome(frame, role, rule) & readable for role, rule in rules.items()]
 
 
 def _check_endings(rule: Rule | None) -> None:

@@ -59,7 +59,7 @@ class Cases:
 
     def readable(self) -> pl.Series:
         """A session that was left out is no case."""
-        return ~self.session_index().is_in(self._columns.left_out())
+        return self.session_index().is_in(self._columns.layout.sessions_read)
 
     def places(self, rows: pl.Series, texts: Sequence[str]) -> pl.DataFrame:
         """At the ending, a session's line is the last that set one of these paths."""

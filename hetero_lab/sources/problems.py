@@ -15,12 +15,15 @@ def report_unreadable(sessions: Sequence[Session], problems: Sequence[str]) -> N
     if first and len(sessions) == 1:
         raise TraceError(first)
     if first:
-        more = f" (and {len(others)} more; see the findings)" if others else ""
-        warnings.warn(safe(f"Left out: {first}{more}"), stacklevel=2)
+        _warn(f"Left out: {first}", len(others))
 
 
 def report_torn(places: Sequence[tuple[str, int]]) -> None:
     if places:
         session, line = places[0]
-        more = f" (and {len(places) - 1:,} more; see the findings)" if places[1:] else ""
-        warnings.warn(safe(f"Broken JSON has no fields: {session}:{line}{more}"), stacklevel=2)
+        _warn(f"Broken JSON has no fields: {session}:{line}", len(places) - 1)
+
+
+def _warn(first: str, others: int) -> None:
+    more = f" (and {others} more; see the findings)" if others else ""
+    warnings.warn(safe(first + more), stacklevel=3)
