@@ -74,7 +74,7 @@ def write_small_sessions(root: Path, sessions: int) -> Path:
 
 
 def write_varied_sessions(root: Path, size: int) -> Path:
-    """The main corpus in a random order, with no id, count, time or text shared by two sessions."""
+    """The main corpus in a random order, with fresh ids and prose, and random amounts."""
     chance = random.Random(0)
 
     def varied(value: Any, key: str, salt: int) -> Any:
