@@ -8,21 +8,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hetero_lab.assets import opened, samples
-    from hetero_lab.dispatch import identity
-    from hetero_lab.errors import TraceError
+    from hetero_lab._util.assets import opened, samples
+    from hetero_lab._util.errors import TraceError
+    from hetero_lab.lobehub.identity import identity
     from hetero_lab.traces import Traces, load
 
 __all__ = ["TraceError", "Traces", "identity", "load", "opened", "samples"]
 
 # Imported on first use: the command line and worker processes need little of it.
 _MODULES = {
-    "TraceError": "errors",
+    "TraceError": "_util.errors",
     "Traces": "traces",
-    "identity": "dispatch",
+    "identity": "lobehub.identity",
     "load": "traces",
-    "opened": "assets",
-    "samples": "assets",
+    "opened": "_util.assets",
+    "samples": "_util.assets",
 }
 
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from hetero_lab.fields.cooccur import By
     from hetero_lab.fields.rules import Rule
     from hetero_lab.fields.select import At
+    from hetero_lab.fixtures.fixture import Fixture
     from hetero_lab.pipeline.diff import Diff
-    from hetero_lab.repro.fixture import Fixture
     from hetero_lab.widgets.views import FieldExplorer, Joins, Stepper, Workbench
 
 _BROKEN_LISTED = 5
@@ -258,7 +258,7 @@ class Traces:
         line: the finding's line, where there are several of that code.
         lines: the first and last line of a range to export, instead of shrinking.
         """
-        from hetero_lab.repro.fixture import write_fixture
+        from hetero_lab.fixtures.fixture import write_fixture
 
         return write_fixture(
             self._request, self._corpus, finding, out, line=line, lines=lines, overwrite=overwrite

@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import get_args
 from unittest.mock import patch
 
-from hetero_lab.assets import OPENED_VARIABLE
-from hetero_lab.checks.catalog import CODES
+from hetero_lab._util.assets import OPENED_VARIABLE
 from hetero_lab.checks.finding import Layer
+from hetero_lab.pipeline.catalog import CODES
 
 ROOT = Path(__file__).parents[1]
 FINDINGS_PAGE = ROOT / "docs" / "findings.md"

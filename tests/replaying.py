@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import Spawn
-from hetero_lab.persistence.executor import Executor
+from hetero_lab.lobehub.host import start
+from hetero_lab.lobehub.persistence.executor import Executor
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 TRACES = Path(__file__).parents[1] / "traces"
@@ -30,7 +31,7 @@ def sample(name):
 
 
 def adapt(values, adapter_type="claude-code", source=None, **spawn):
-    run = (source or BuiltIn()).start(Spawn(adapter_type, NOW, **spawn))
+    run = start((source or BuiltIn()), Spawn(adapter_type, NOW, **spawn))
     run.feed(values, range(1, len(values) + 1))
     run.finish()
     return run.output

@@ -18,11 +18,11 @@ from replaying import (
     sample,
 )
 
+from hetero_lab._util.javascript import rest_after, stringify
+from hetero_lab._util.values import dumps
 from hetero_lab.adapters.builtin import BUILT_IN_TYPES, BuiltIn, create_adapter
 from hetero_lab.adapters.contract import Spawn
-from hetero_lab.adapters.javascript import rest_after, stringify
-from hetero_lab.adapters.reads import record_reads
-from hetero_lab.values import dumps
+from hetero_lab.lobehub.host import record_reads, start
 
 SHORT_TRACES = [json_lines(folder / "stdout.jsonl") for folder in SHORT_SAMPLES]
 
@@ -117,7 +117,7 @@ def test_deltas_that_split_an_emoji_still_match_their_block():
 
 
 def test_unknown_agents_have_no_adapter_and_the_source_pickles():
-    assert pickle.loads(pickle.dumps(BuiltIn())).start(Spawn("opencode", NOW)) is None
+    assert start(pickle.loads(pickle.dumps(BuiltIn())), Spawn("opencode", NOW)) is None
 
 
 def test_host_tells_codex_its_model():

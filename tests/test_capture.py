@@ -15,8 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hetero_lab.errors import TraceError
-from hetero_lab.repro.replay import replay_snippet
+from hetero_lab._util.errors import TraceError
+from hetero_lab.capture.replay import replay_snippet
 from hetero_lab.sources.discovery import find_sessions
 
 TRACES = Path(__file__).parents[1] / "traces"

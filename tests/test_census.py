@@ -9,7 +9,7 @@ from support import write_lines
 from walk import label, places, written
 
 import hetero_lab as hl
-from hetero_lab import limits
+from hetero_lab._util import limits
 
 TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", type(None): "null"}
 

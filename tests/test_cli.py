@@ -16,7 +16,7 @@ import typer
 from support import assistant, init, result, run_cli, sample, write_lines
 
 import hetero_lab as hl
-from hetero_lab import limits
+from hetero_lab._util import limits
 from hetero_lab.cli.app import app
 
 PAGE = Path(__file__).parents[1] / "docs/command-line.md"

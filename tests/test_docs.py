@@ -17,8 +17,8 @@ from markdown_it import MarkdownIt
 from refresh import FINDINGS_PAGE, ROOT, WIDGET_VIEW, findings_page
 
 import hetero_lab as hl
-from hetero_lab.assets import OPENED_VARIABLE
-from hetero_lab.checks.catalog import CODES
+from hetero_lab._util.assets import OPENED_VARIABLE
+from hetero_lab.pipeline.catalog import CODES
 from hetero_lab.wire.facts import Ending
 
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])

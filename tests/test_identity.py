@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hetero_lab.checks.dispatch import check_env_keys
-from hetero_lab.dispatch import identity
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab.lobehub.identity import identity
+from hetero_lab.lobehub.identity_checks import check_env_keys
 
 TRACES = Path(__file__).parents[1] / "traces"
 ENV, BASH = shutil.which("env"), shutil.which("bash")

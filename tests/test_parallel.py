@@ -15,7 +15,7 @@ import pytest
 
 import hetero_lab as hl
 from benchmarks.corpus import MB, write_long_session, write_sessions
-from hetero_lab import parallel, sharing
+from hetero_lab._util import parallel, sharing
 
 # With no `__main__` guard. The later rounds find the workers ready.
 SCRIPT = """
@@ -94,7 +94,8 @@ def test_each_item_is_done_once_whatever_becomes_of_a_worker(tmp_path, monkeypat
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_workers_end_with_a_killed_parent():
     script = (
-        "import os, time; from hetero_lab import parallel; parallel.worker_count = lambda: 1\n"
+        "import os, time; from hetero_lab._util import parallel\n"
+        "parallel.worker_count = lambda: 1\n"
         "with parallel.worker_pool() as pool:\n"
         "    print(pool.submit(os.getpid).result(), flush=True); time.sleep(60)"
     )

@@ -18,11 +18,11 @@ from replaying import (
     sample,
 )
 
-from hetero_lab.adapters.sign_in import GUIDES
-from hetero_lab.persistence.errors import auth_guide_applies
-from hetero_lab.persistence.executor import Executor
-from hetero_lab.persistence.reducer import MainReducer
-from hetero_lab.values import dumps
+from hetero_lab._util.values import dumps
+from hetero_lab.lobehub.adapters.sign_in import GUIDES
+from hetero_lab.lobehub.persistence.executor import Executor
+from hetero_lab.lobehub.persistence.reducer import MainReducer
+from hetero_lab.lobehub.persistence.writer import auth_guide_applies
 
 STREAMS = [adapt_trace(folder).events for folder in SHORT_SAMPLES]
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import assistant, codes, errors, init, result, sample_events, write_lines
 
 import hetero_lab as hl
-from hetero_lab import limits
+from hetero_lab._util import limits
 
 EVENTS = sample_events("cjk-emoji")
 LINES = [json.dumps(event, ensure_ascii=False, separators=(",", ":")) for event in EVENTS]

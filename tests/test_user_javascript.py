@@ -9,12 +9,12 @@ import psutil
 import pytest
 from replaying import NOW, adapt, adapt_trace, execute, json_lines, sample
 
+from hetero_lab._util.errors import TraceError
 from hetero_lab.adapters.choose import adapter_source
 from hetero_lab.adapters.contract import Spawn
-from hetero_lab.adapters.reads import record_reads
-from hetero_lab.adapters.user.runner import find_runtime
-from hetero_lab.errors import TraceError
-from hetero_lab.persistence.user_reducer import reducer_source
+from hetero_lab.adapters.javascript import find_runtime
+from hetero_lab.lobehub.host import record_reads, start
+from hetero_lab.lobehub.persistence.user_reducer import reducer_source
 
 TOOLS = Path(__file__).parent / "js/node_modules/.bin"
 REGISTRY = Path(__file__).parent / "js/project/registry.ts"
@@ -70,7 +70,7 @@ def test_a_typescript_project_gives_the_same_chat(runtime, closed, capsys):
     listed = [len(e["data"]["toolsCalling"]) for e in output.events if "toolsCalling" in e["data"]]
     assert listed[:2] == [1, 2]
     assert output.events[-1]["data"] == {"at": "2026-01-01T00:00:00.000Z"}
-    assert source.start(Spawn("codex", NOW)) is None
+    assert start(source, Spawn("codex", NOW)) is None
     source.close()
     assert "registry loaded" in capsys.readouterr().err
 
@@ -114,7 +114,7 @@ def test_reads_are_watched_through_a_proxy(runtime, closed):
 
 def test_runs_share_one_process_and_survive_their_crashes(runtime, closed, module):
     source = closed(adapter_source(module(SCRIPTED)))
-    first, second = source.start(CLAUDE), source.start(CLAUDE)
+    first, second = start(source, CLAUDE), start(source, CLAUDE)
     text = "\u2028é\ud83d" + "x" * 1_000_000
     first.feed([{}, {"throws": 1}, {"awaits": 1}, {"forgets": 1}], [1, 2, 3, 4])
     second.feed([{"text": text}], [1])
@@ -135,7 +135,7 @@ def test_a_hang_or_a_death_names_its_line_and_leaves_no_process(
     runtime, closed, module, monkeypatch, line, complaint
 ):
     source = closed(adapter_source(module(SCRIPTED)))
-    run = source.start(CLAUDE)
+    run = start(source, CLAUDE)
     run.feed([{}], [1])
     process = psutil.Process(run.output.events[0]["data"]["pid"])
     monkeypatch.setenv("HETERO_LAB_TIMEOUT", "0.5")
@@ -168,7 +168,7 @@ def test_close_picks_up_an_edit(runtime, closed, module):
 )
 def test_an_unusable_module_says_why(runtime, closed, module, text, complaint):
     with pytest.raises(TraceError, match=complaint):
-        closed(adapter_source(module(text))).start(CLAUDE)
+        start(closed(adapter_source(module(text))), CLAUDE)
 
 
 def test_node_runs_plain_javascript_and_the_app_server_class(closed, module, monkeypatch):
@@ -195,4 +195,4 @@ def test_the_projects_bun_comes_first_and_no_runtime_is_an_error(module, monkeyp
 def test_an_adapter_without_flush_is_refused_at_once(runtime, closed, module):
     source = closed(adapter_source(module(SCRIPTED.replace("flush", "finish"))))
     with pytest.raises(TraceError, match=r"has no flush\(\)"):
-        source.start(CLAUDE)
+        start(source, CLAUDE)

@@ -10,11 +10,11 @@ import pytest
 from replaying import NOW, adapt, adapt_trace, json_lines, sample
 
 import hetero_lab as hl
+from hetero_lab._util.errors import TraceError
 from hetero_lab.adapters.builtin import BuiltIn, ClaudeCodeAdapter, CodexAppServerAdapter
 from hetero_lab.adapters.choose import adapter_source
 from hetero_lab.adapters.contract import Spawn
-from hetero_lab.adapters.reads import record_reads
-from hetero_lab.errors import TraceError
+from hetero_lab.lobehub.host import record_reads, start
 
 CLAUDE = Spawn("claude-code", NOW)
 SAYS = """
@@ -58,7 +58,7 @@ def test_a_subclass_changes_one_thing_and_serves_only_its_agents():
     ours, theirs = adapt_trace(folder).events, adapt_trace(folder, source).events
     assert (ours[-1]["data"]["code"], theirs[-1]["data"]["code"]) == ("overloaded", "rate_limit")
     assert ours[:-1] == theirs[:-1]
-    assert source.start(Spawn("codex", NOW)) is None
+    assert start(source, Spawn("codex", NOW)) is None
     assert source.label == "Gullible"
 
 
@@ -104,8 +104,8 @@ def test_a_hang_names_its_line(monkeypatch):
 
 def test_a_factory_can_decline_an_agent():
     source = adapter_source(lambda agent: {"claude-code": Scripted}[agent]())
-    assert source.start(Spawn("codex", NOW)) is None
-    assert source.start(CLAUDE) is not None
+    assert start(source, Spawn("codex", NOW)) is None
+    assert start(source, CLAUDE) is not None
 
 
 def test_close_picks_up_an_edit_to_a_file_and_its_neighbour(tmp_path):
@@ -135,11 +135,11 @@ def test_one_of_several_classes_must_be_named(tmp_path):
     file = tmp_path / "two.py"
     file.write_text(SAYS.format(word="'a'") + SAYS.format(word="'b'").replace("Mine", "Other"))
     with pytest.raises(TraceError, match=r"several adapters \(Mine, Other\)"):
-        adapter_source(file).start(CLAUDE)
+        start(adapter_source(file), CLAUDE)
     assert types(adapt([{}], source=adapter_source(f"{file}:Other"))) == ["b"]
     file.write_text("def broken(:")
     with pytest.raises(TraceError, match="SyntaxError"):
-        adapter_source(file).start(CLAUDE)
+        start(adapter_source(file), CLAUDE)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ print(json.dumps({"crash": "boom", "line": 2}))
 
 def test_a_command_can_fill_every_pipe_and_its_lines_are_the_files():
     values = [{"text": "é" * 200, "n": n} for n in range(3000)]
-    run = command(ECHO).start(CLAUDE)
+    run = start(command(ECHO), CLAUDE)
     run.feed(values, range(10, 3010))
     run.finish()
     assert [event["data"] for event in run.output.events] == [*values, {}]

@@ -1,1 +1,1 @@
-"""Raw events to unified events: the built-in state machines, and the user's own."""
+"""This package runs an adapter: built in, Python, JavaScript or any command."""

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from hetero_lab.adapters.base import BaseAdapter
-from hetero_lab.adapters.claude.adapter import ClaudeCodeAdapter
-from hetero_lab.adapters.claude.qoder import QoderAdapter
-from hetero_lab.adapters.codex.app_server import CodexAppServerAdapter
-from hetero_lab.adapters.codex.exec import CodexAdapter
-from hetero_lab.adapters.contract import Adapter
-from hetero_lab.adapters.host import HostedSource, Instance, Order
-from hetero_lab.adapters.javascript import non_null
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.javascript import non_null
+from hetero_lab.adapters.contract import Adapter, AdapterSource, Instance, Order
 from hetero_lab.adapters.spies import SpiedAdapter
-from hetero_lab.errors import TraceError
+from hetero_lab.lobehub.adapters.base import BaseAdapter
+from hetero_lab.lobehub.adapters.claude import ClaudeCodeAdapter, QoderAdapter
+from hetero_lab.lobehub.adapters.codex import CodexAdapter
+from hetero_lab.lobehub.adapters.codex_app_server import CodexAppServerAdapter
 
 __all__ = [
     "BUILT_IN_CLASSES",
@@ -42,7 +40,7 @@ def create_adapter(adapter_type: str, *, now: datetime, **options: Any) -> Adapt
     return BUILT_IN_CLASSES[adapter_type](adapter_type, now=now, **options)
 
 
-class BuiltIn(HostedSource):
+class BuiltIn(AdapterSource):
     label = "built-in replay"
 
     def instance(self, order: Order) -> Instance | None:

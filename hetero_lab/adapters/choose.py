@@ -5,14 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hetero_lab._util.errors import TraceError
 from hetero_lab.adapters.builtin import BuiltIn
+from hetero_lab.adapters.command import CommandSource
 from hetero_lab.adapters.contract import AdapterSource
-from hetero_lab.adapters.user.command import CommandSource
-from hetero_lab.adapters.user.module import ModuleSource
-from hetero_lab.adapters.user.python import PythonSource
-from hetero_lab.adapters.user.python_code import is_adapter
-from hetero_lab.adapters.user.runner import SUFFIXES, existing_file
-from hetero_lab.errors import TraceError
+from hetero_lab.adapters.javascript import SUFFIXES, ModuleSource, existing_file
+from hetero_lab.adapters.python import PythonSource
+from hetero_lab.adapters.python_code import is_adapter
 
 
 def adapter_source(

@@ -1,228 +1,169 @@
-"""JavaScript's rules for values, which the replayed pipeline's output depends on."""
+"""The user's JavaScript or TypeScript module runs through `runner.mjs` in their own runtime."""
 
-import math
-import re
-from collections.abc import Iterable
-from datetime import UTC, datetime
-from functools import cache
-from typing import Any, Final
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
 
-import orjson
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.javascript import iso_time, non_null
+from hetero_lab._util.values import Object, dumps, loads
+from hetero_lab.adapters.child import Child
+from hetero_lab.adapters.contract import AdapterSource, Crash, Instance, Order, add_returned, place
 
-from hetero_lab.values import Object, dumps
+SUFFIXES = (".ts", ".mts", ".cts", ".tsx", ".js", ".mjs", ".cjs", ".jsx")
 
-_SPACES = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
-_EXACT_INTEGERS = 2**53
-
-
-class _Absent:
-    """`undefined`: unlike null, it leaves its key out of an event."""
-
-    def __bool__(self) -> bool:
-        return False
+_VARIABLE = "HETERO_LAB_JS_RUNTIME"
+_RUNTIMES = ("bun", "tsx", "node")
+_BATCH = 1000
 
 
-ABSENT: Final[Any] = _Absent()
+def existing_file(path: str | os.PathLike[str]) -> Path:
+    file = Path(os.path.abspath(os.path.expanduser(path)))
+    if not os.path.isfile(file):
+        problem = "is a folder; name the module in it" if os.path.isdir(file) else "no such file"
+        raise TraceError(f"{os.fspath(path)}: {problem}")
+    return file
 
 
-def defined(**fields: Any) -> Object:
-    return {key: value for key, value in fields.items() if value is not ABSENT}
+def find_runtime(module: Path) -> list[str]:
+    """Monorepos keep their tools in a folder above the module's own package."""
+    folders = [str(folder / "node_modules" / ".bin") for folder in module.parents]
+    search_path = os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])
+    wanted = [os.environ[_VARIABLE]] if os.environ.get(_VARIABLE) else _RUNTIMES
+    for name in wanted:
+        if program := shutil.which(name, path=search_path):
+            # Bun would otherwise download packages that the module imports.
+            return [os.path.abspath(program), *["--no-install"] * (Path(program).stem == "bun")]
+    raise TraceError(
+        f"{module}: found no {' or '.join(wanted)} to run it with, in node_modules/.bin or on PATH"
+    )
 
 
-def non_null(**fields: Any) -> Object:
-    return {key: value for key, value in fields.items() if value is not None}
+class Runner:
+    """One process, started on first use, that holds any number of adapters and reducers."""
+
+    def __init__(self, module: Path) -> None:
+        self._module = module
+        self._command = [*find_runtime(module), str(Path(__file__).with_name("runner.mjs"))]
+        # Replies carry a mark that nothing the user's code prints will have.
+        self._marker = os.urandom(6).hex()
+        self._child: Child | None = None
+        self._ids = count()
+
+    def close(self) -> None:
+        if self._child:
+            self._child.stop()
+
+    def create(self, operation: str, **arguments: Any) -> "Remote | None":
+        """None if the module declines."""
+        remote = Remote(self._started(), self._marker, next(self._ids))
+        reply = remote.ask(operation, "while starting", arguments)
+        if "threw" in reply:
+            raise TraceError(f"{self._module}: {reply['threw']}")
+        return remote if reply["value"] else None
+
+    def _started(self) -> Child:
+        if self._child and not self._child.is_stopped:
+            return self._child
+        module = self._module
+        project = next((p for p in module.parents if (p / "package.json").is_file()), module.parent)
+        environment = {"HETERO_LAB_MARKER": self._marker}
+        self._child = Child(module.name, self._command, self._marker.encode(), environment, project)
+        reply = Remote(self._child, self._marker, -1).ask("load", "while loading", str(module))
+        if "threw" in reply:
+            self.close()
+            runtime = Path(self._command[0]).stem
+            needs_more = runtime == "node" and "ts" in module.suffix
+            hint = "\nTypeScript usually needs bun or tsx: install one." if needs_more else ""
+            raise TraceError(f"{module} cannot be loaded by {runtime}:\n{reply['threw']}{hint}")
+        return self._child
 
 
-def picked(source: Object, *keys: str) -> Object:
-    found = {}
-    for key in keys:  # quicker than a comprehension, before Python 3.12
-        if key in source:
-            found[key] = source[key]
-    return found
+class Remote:
+    """An object in the runner. Each call's reply is `{value}`, or `{threw}` with the stack."""
 
+    def __init__(self, child: Child, marker: str, identity: int) -> None:
+        self._child, self._marker, self._identity = child, marker, identity
 
-def truthy(value: Any) -> bool:
-    return True if value else isinstance(value, (dict, list))
+    def ask(self, operation: str, where: str, argument: Any = None) -> Object:
+        return self.ask_each(operation, [argument], lambda _: where)[0]
 
-
-def either(value: Any, fallback: Any) -> Any:
-    """`value || fallback`"""
-    return value if value or isinstance(value, (dict, list)) else fallback
-
-
-def or_default(value: Any, fallback: Any) -> Any:
-    """`value ?? fallback`"""
-    return fallback if value is None else value
-
-
-def as_number(value: Any) -> float | None:
-    """A finite number that arithmetic is safe on. Booleans are not numbers."""
-    return value if type(value) in (int, float) and -1e300 < value < 1e300 else None
-
-
-def as_key(value: Any) -> Any:
-    """An id that can key a table. An object or array never equals another, so it is no id."""
-    return None if isinstance(value, (dict, list)) else value
-
-
-def at_path(value: Any, path: str) -> Any:
-    """`value?.a?.b` for the path `a.b`."""
-    for key in path.split("."):
-        if not isinstance(value, dict):
-            return None
-        value = value.get(key)
-    return value
-
-
-def trim(text: str) -> str:
-    return text.strip(_SPACES)
-
-
-def first_non_blank(value: Any, *paths: str) -> str | None:
-    """The first string at one of these paths that is more than whitespace, untrimmed."""
-    for path in paths:
-        found = at_path(value, path)
-        if isinstance(found, str) and trim(found):
-            return found
-    return None
-
-
-def iso_time(moment: datetime) -> str:
-    in_utc = moment.astimezone(UTC) if moment.tzinfo else moment
-    return in_utc.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
-
-
-@cache
-def regex(source: str, flags: int = re.IGNORECASE) -> re.Pattern[str]:
-    """Compiled on first use. Only `\\s` and `\\S` know about Unicode."""
-    source = source.replace(r"\s", f"[{_SPACES}]").replace(r"\S", f"[^{_SPACES}]")
-    return re.compile(source, flags | re.ASCII)
-
-
-def matches(source: str, text: str) -> bool:
-    """Whether the pattern occurs in the text, in any case."""
-    return regex(source).search(text) is not None
-
-
-def _units(text: str) -> bytes:
-    return text.encode("utf-16-le", "surrogatepass")
-
-
-def _from_units(units: bytes) -> str:
-    return units.decode("utf-16-le", "surrogatepass")
-
-
-def length(text: str) -> int:
-    """In UTF-16 units."""
-    return len(text) if text.isascii() else len(_units(text)) // 2
-
-
-def head(text: str, units: int) -> str:
-    """`text.slice(0, units)`, which can cut an emoji in half."""
-    text = text[:units]
-    return text if text.isascii() else _from_units(_units(text)[: 2 * units])
-
-
-def whole_head(text: str, units: int) -> str:
-    """`head`, without a trailing half of an emoji."""
-    text = head(text, units)
-    return text[:-1] if "\ud800" <= text[-1:] <= "\udbff" else text
-
-
-def concatenated(pieces: Iterable[str]) -> str:
-    """Halves of an emoji that arrived in two pieces become one character again."""
-    text = "".join(pieces)
-    return text if text.isascii() else _from_units(_units(text))
-
-
-def rest_after(full: str, pieces: Iterable[str]) -> str:
-    """What `full` adds to the pieces already sent; nothing if the two diverge."""
-    sent = "".join(pieces)
-    if full.startswith(sent):
-        return full[len(sent) :]
-    whole, start = _units(full), _units(sent)
-    return _from_units(whole[len(start) :]) if whole.startswith(start) else ""
-
-
-def to_string(value: Any) -> str:
-    """A value as a template literal shows it, except that arrays and objects show as JSON."""
-    if isinstance(value, str):
-        return value
-    return "undefined" if value is ABSENT else stringify(value)
-
-
-def stringify(value: Any, *, pretty: bool = False) -> str:
-    """`JSON.stringify`"""
-    if _prints_alike(value):
+    def ask_each(
+        self, operation: str, arguments: Sequence[Any], where: Callable[[int], str]
+    ) -> list[Object]:
+        child = self._child
+        if child.is_stopped:
+            raise TraceError(
+                "Your code was stopped in the middle of this run. Reload to try again."
+            )
         try:
-            return orjson.dumps(value, option=orjson.OPT_INDENT_2 * pretty).decode()
-        except orjson.JSONEncodeError:  # half a surrogate pair, or very deep nesting
-            pass
-    return _stringify_by_hand(value, pretty)
+            for start in range(0, len(arguments), _BATCH):
+                request = [operation, self._identity, arguments[start : start + _BATCH]]
+                child.send([(dumps(request) + "\n").encode()])
+            return [self._reply(where(index)) for index in range(len(arguments))]
+        except BaseException:  # Ctrl-C included: unread replies would answer the next request
+            child.stop()
+            raise
+
+    def _reply(self, where: str) -> Object:
+        line = self._child.receive(where)
+        if line is None or not line.endswith(b"\n"):
+            raise self._child.death(where)
+        try:
+            reply: Object = loads(line[len(self._marker) :])
+        except (ValueError, RecursionError) as error:
+            return {"threw": f"What it returned cannot be read as JSON: {error}"}
+        return reply
 
 
-def _prints_alike(value: Any) -> bool:
-    """Whether it is free of the numbers and keys that JavaScript prints in its own way."""
-    pending = [value]
-    for current in pending:
-        if isinstance(current, dict):
-            for key, child in current.items():
-                if key.isdigit():
-                    return False
-                if type(child) is not str:
-                    pending.append(child)
-        elif isinstance(current, list):
-            pending += current
-        elif type(current) is float or (type(current) is int and abs(current) > _EXACT_INTEGERS):
-            return False
-    return True
+class ModuleSource(AdapterSource):
+    def __init__(self, module: Path) -> None:
+        self.label = module.name
+        self._runner = Runner(module)
+
+    def instance(self, order: Order) -> Instance | None:
+        remote = self._runner.create(
+            "createAdapter",
+            agentType=order.spawn.adapter_type,
+            now=iso_time(order.spawn.now),
+            options=non_null(initialModel=order.initial_model),
+        )
+        return _RemoteAdapter(remote, order) if remote else None
+
+    def close(self) -> None:
+        self._runner.close()
 
 
-def _stringify_by_hand(root: Any, pretty: bool) -> str:
-    parts: list[str] = []
-    # Text to write, then the value that follows it. A stack, as nesting can be very deep.
-    pending: list[tuple[str, Any, int]] = [("", root, 0)]
-    while pending:
-        text, value, depth = pending.pop()
-        parts.append(text)
-        if not value or not isinstance(value, (dict, list)):
-            parts.append("" if value is ABSENT else _scalar(value))
-            continue
-        newline, indent, colon = ("\n" + "  " * depth, "  ", ": ") if pretty else ("", "", ":")
-        if isinstance(value, dict):
-            members = [(dumps(key) + colon, value[key]) for key in sorted(value, key=_key_rank)]
+class _RemoteAdapter:
+    def __init__(self, remote: Remote, order: Order) -> None:
+        self._remote, self._output, self._read_log = remote, order.output, order.read_log
+
+    def feed(self, values: Sequence[Any], lines: Sequence[int | None]) -> None:
+        operation = "adapt"
+        if self._read_log:
+            kinds = [None if line is None else self._read_log.kinds[line] for line in lines]
+            operation, values = "adaptWatched", list(zip(values, kinds, strict=True))
+        replies = self._remote.ask_each(operation, values, lambda index: place(lines[index]))
+        for reply, line in zip(replies, lines, strict=True):
+            self._take(reply, line)
+
+    def finish(self) -> None:
+        self._take(self._remote.ask("flush", "in flush()"), None)
+        noted = self._remote.ask("release", "in flush()")["value"]
+        if self._read_log:
+            reads = self._read_log.reads
+            for (outcome, kind, path), times in noted:
+                if outcome == "whole":
+                    reads.whole.add((kind, tuple(path)))
+                else:
+                    counts = reads.found if outcome == "found" else reads.missed
+                    counts[kind, tuple(path)] += times
+
+    def _take(self, reply: Object, line: int | None) -> None:
+        if "threw" in reply:
+            self._output.crashes.append(Crash(line, reply["threw"]))
         else:
-            members = [("", element) for element in value]
-        opening, closing = "{}" if isinstance(value, dict) else "[]"
-        pending.append((newline + closing, ABSENT, depth))
-        for index, (label, member) in reversed(list(enumerate(members))):
-            lead = "," if index else opening
-            pending.append((lead + newline + indent + label, member, depth + 1))
-    return "".join(parts)
-
-
-def _key_rank(key: str) -> float:
-    """Keys that could index an array come first, ascending."""
-    is_index = regex(r"0|[1-9]\d{0,9}").fullmatch(key) and int(key) < 2**32 - 1
-    return int(key) if is_index else math.inf
-
-
-def _scalar(value: Any) -> str:
-    if type(value) not in (int, float):
-        return dumps(value)
-    if not abs(value) < 2**1023 * 2 - 2**970:  # rounds to infinity, or is not a number
-        return "null"
-    if value == 0:
-        return "0"
-    mantissa, _, power = repr(float(value)).partition("e")
-    exponent = int(power or 0)
-    if not power:
-        return mantissa.removesuffix(".0")
-    if not -7 < exponent < 21:
-        return f"{mantissa}e{exponent:+}"
-    sign, digits = "-" if value < 0 else "", mantissa.lstrip("-").replace(".", "")
-    if exponent > 0:
-        return sign + digits.ljust(exponent + 1, "0")
-    return f"{sign}0.{'0' * (-exponent - 1)}{digits}"
+            add_returned(self._output, reply.get("value"), line)

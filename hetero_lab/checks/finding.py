@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
+from hetero_lab.wire.facts import MAIN, Call, Step
+
 Layer = Literal["raw", "adapter", "persistence", "dispatch"]
 Severity = Literal["error", "warning", "info"]
 
@@ -48,3 +50,12 @@ class Code:
             hint or self.hint,
             call_id,
         )
+
+
+def name_step(step: Step) -> str:
+    where = "" if step.scope == MAIN else f" of subagent {step.scope}"
+    return f"step {step.number}{where}" + (f" ({step.message_id})" if step.message_id else "")
+
+
+def name_call(call: Call) -> str:
+    return f"{call.name or 'tool'} call {call.id}"

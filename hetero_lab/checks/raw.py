@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hetero_lab.checks.finding import Code, Finding
-from hetero_lab.checks.naming import name_call, name_step
+from hetero_lab._util.values import excerpt
+from hetero_lab.checks.finding import Code, Finding, name_call, name_step
 from hetero_lab.sources.framing import Flaw
-from hetero_lab.values import excerpt
 from hetero_lab.wire.facts import Ending, Facts
 from hetero_lab.wire.outcome import Exit
 

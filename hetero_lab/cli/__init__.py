@@ -5,8 +5,8 @@ import signal
 import sys
 import warnings
 
-from hetero_lab.errors import TraceError
-from hetero_lab.terminal import safe
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.terminal import safe
 
 
 class _Terminated(BaseException):

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 
 import typer
 
+from hetero_lab._util.errors import TraceError
 from hetero_lab.cli import capture, checking, field_lab, fixture, identity, lab
-from hetero_lab.errors import TraceError
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "open": lab.open_lab,

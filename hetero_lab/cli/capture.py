@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from hetero_lab.errors import TraceError
-from hetero_lab.terminal import safe
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.terminal import safe
 
 
 def record(
@@ -33,7 +33,7 @@ def record(
     ] = None,
 ) -> None:
     """Run Claude Code or Codex on a prompt, record the trace and print its folder."""
-    from hetero_lab.repro.record import prepare
+    from hetero_lab.capture.record import prepare
 
     if cli_args and not cli_args[0].startswith("-"):
         raise TraceError("Put the prompt in quotes, and options for the CLI after it and a --.")
@@ -64,7 +64,7 @@ def replay(
     ] = None,
 ) -> None:
     """Print, and never run, the shell command that repeats a recorded run."""
-    from hetero_lab.repro.replay import replay_snippet
+    from hetero_lab.capture.replay import replay_snippet
     from hetero_lab.sources.discovery import find_sessions
 
     found, *others = find_sessions(session)

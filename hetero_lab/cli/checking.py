@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from hetero_lab._util.errors import TraceError
 from hetero_lab.cli import options
 from hetero_lab.cli.output import Format, FormatOption, print_findings, print_frame, print_text
-from hetero_lab.errors import TraceError
 
 _BROKEN_LISTED = 20
 # A table for people has room for no more.

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from hetero_lab._util.errors import TraceError
 from hetero_lab.cli import options
 from hetero_lab.cli.output import print_text
-from hetero_lab.errors import TraceError
 
 
 def fixture(
@@ -37,8 +37,8 @@ def fixture(
     agent: options.AgentOption = None,
 ) -> None:
     """Write a minimal scrubbed trace that still shows a finding, and a failing test."""
+    from hetero_lab.fixtures.fixture import write_fixture
     from hetero_lab.pipeline.loading import Request
-    from hetero_lab.repro.fixture import write_fixture
 
     span = None if lines is None else _span(lines)
     request = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from hetero_lab._util.errors import TraceError
 from hetero_lab.cli.output import Format, FormatOption, print_findings, print_frame
-from hetero_lab.errors import TraceError
 
 
 def identity(
@@ -31,7 +31,7 @@ def identity(
 def _check_snapshots(
     parent: Path | None, dispatch: Path | None, child: Path | None, format: Format
 ) -> None:
-    from hetero_lab.dispatch import identity
+    from hetero_lab.lobehub.identity import identity
 
     result = identity(parent, dispatch, child)
     if format is Format.table:
@@ -43,8 +43,8 @@ def _check_snapshots(
 
 
 def _check_traces(path: Path | None, format: Format) -> None:
-    from hetero_lab.checks.dispatch import check_env_keys
-    from hetero_lab.dispatch import findings_frame
+    from hetero_lab.lobehub.identity import findings_frame
+    from hetero_lab.lobehub.identity_checks import check_env_keys
     from hetero_lab.sources.discovery import find_sessions
 
     sessions = find_sessions(path)

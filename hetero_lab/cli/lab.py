@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from hetero_lab.assets import OPENED_VARIABLE, notebooks, samples
-from hetero_lab.errors import TraceError
-from hetero_lab.terminal import safe
+from hetero_lab._util.assets import OPENED_VARIABLE, notebooks, samples
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.terminal import safe
 
 WORKBENCH = "01-workbench.ipynb"
 

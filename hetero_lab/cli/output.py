@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.terminal import safe, safe_json, without_commands
+from hetero_lab._util.values import dumps
 from hetero_lab.checks.finding import Finding
 from hetero_lab.cli.table import print_table
-from hetero_lab.errors import TraceError
-from hetero_lab.terminal import safe, safe_json, without_commands
-from hetero_lab.values import dumps
 
 if TYPE_CHECKING:
     import polars as pl

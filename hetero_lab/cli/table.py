@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from hetero_lab.terminal import safe
-from hetero_lab.values import cut
+from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import cut
 
 if TYPE_CHECKING:
     import polars as pl

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from hetero_lab._util.terminal import safe
 from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in
 from hetero_lab.fields.select import Cases
-from hetero_lab.terminal import safe
 
 _OUTCOMES = (
     (True, True, "hit"),

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from hetero_lab.values import dumps, loads, well_formed
+from hetero_lab._util.values import dumps, loads, well_formed
 
 STATES = pl.Enum(["absent", "null", "empty", "filled"])
 

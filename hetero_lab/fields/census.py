@@ -7,6 +7,8 @@ from functools import partial
 
 import polars as pl
 
+from hetero_lab._util.sharing import map_shares
+from hetero_lab._util.values import well_formed
 from hetero_lab.fields.cells import label
 from hetero_lab.fields.folds import Folds
 from hetero_lab.fields.input import Input
@@ -16,8 +18,6 @@ from hetero_lab.fields.projection import Part
 from hetero_lab.fields.survey import Survey, mixed_first, survey, uncounted_at_a_glance
 from hetero_lab.fields.tally import Tally
 from hetero_lab.pipeline.frames import frame_of_rows
-from hetero_lab.sharing import map_shares
-from hetero_lab.values import well_formed
 
 _COMMON_VALUES = 5
 _SUGGESTIONS = 5

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.parallel import map_bundles
+from hetero_lab._util.values import dumps
 from hetero_lab.fields import cells
 from hetero_lab.fields.census import Census
 from hetero_lab.fields.input import Input
 from hetero_lab.fields.layout import Layout
 from hetero_lab.fields.paths import FACTS, Path, is_plural, parse, show
 from hetero_lab.fields.projection import ELIDED, Projected, project
-from hetero_lab.parallel import map_bundles
 from hetero_lab.sources.session import Session
-from hetero_lab.values import dumps
 
 if TYPE_CHECKING:
     from hetero_lab.pipeline.tables import Overview

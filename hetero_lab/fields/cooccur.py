@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.values import dumps
 from hetero_lab.fields import cells
 from hetero_lab.fields.columns import Column, Columns, Name, name_of, title_of
 from hetero_lab.fields.paths import Path, Wildcard
-from hetero_lab.values import dumps
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,11 +8,12 @@ from typing import Any
 
 import polars as pl
 
-from hetero_lab.adapters.reads import Reads, record_reads
-from hetero_lab.errors import TraceError, UnreadableError
+from hetero_lab._util.errors import TraceError, UnreadableError
+from hetero_lab._util.parallel import map_bundles
+from hetero_lab.adapters.spies import Reads
 from hetero_lab.fields.census import Census
 from hetero_lab.fields.paths import Path, Wildcard, last_key, show
-from hetero_lab.parallel import map_bundles
+from hetero_lab.lobehub.host import record_reads
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.frames import frame_of_rows
 from hetero_lab.pipeline.reading import Reading

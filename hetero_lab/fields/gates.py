@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.progress import advance, progress
+from hetero_lab._util.values import loads
 from hetero_lab.fields.columns import Columns
 from hetero_lab.fields.enums import is_id_or_time, states_of
 from hetero_lab.fields.paths import Path, is_plural, may_meet, parse, show
@@ -16,8 +18,6 @@ from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in, sql_na
 from hetero_lab.fields.select import At, Cases
 from hetero_lab.fields.tally import Tally
 from hetero_lab.fields.weighted import WeightedCases
-from hetero_lab.progress import advance, progress
-from hetero_lab.values import loads
 
 ENOUGH_SESSIONS = 5  # on each side of the truth
 _PAIRED_TESTS = 400

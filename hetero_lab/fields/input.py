@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
+from hetero_lab._util.parallel import BUNDLE_BYTES
 from hetero_lab.fields.layout import Layout
 from hetero_lab.fields.projection import Extent, Part
-from hetero_lab.parallel import BUNDLE_BYTES
-from hetero_lab.sources.problems import report_torn, report_unreadable
-from hetero_lab.sources.session import Session
+from hetero_lab.sources.session import Session, report_torn, report_unreadable
 
 
 class _WithProblems(Protocol):

@@ -4,8 +4,8 @@ import re
 from enum import IntEnum
 from typing import Any
 
-from hetero_lab.errors import TraceError
-from hetero_lab.values import dumps, loads
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.values import dumps, loads
 
 
 class Wildcard(IntEnum):  # as an int it hashes in C, and equals no key

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import msgspec
 import stringzilla
 
-from hetero_lab.errors import UnreadableError
+from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.values import dumps, loads
 from hetero_lab.fields.paths import Path, is_plural, values_at
 from hetero_lab.sources.files import File
 from hetero_lab.sources.records import RecordReader, Records
-from hetero_lab.values import dumps, loads
 
 ELIDED = b'"\\u0000elided"'
 

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import polars as pl
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
 from hetero_lab.fields.select import Cases
 from hetero_lab.wire.facts import Ending
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import polars as pl
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
 from hetero_lab.fields.columns import Columns, Name, name_of
 
 At = Literal["event", "ending"]

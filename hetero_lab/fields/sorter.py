@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from itertools import count, islice
 from typing import NamedTuple
 
+from hetero_lab._util.values import Object
 from hetero_lab.fields.shapes import Shapes, hides_paths
 from hetero_lab.fields.tally import Tallies
 from hetero_lab.sources.records import parse_lines
-from hetero_lab.values import Object
 
 
 class Sorted(NamedTuple):

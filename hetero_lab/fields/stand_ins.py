@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import polars as pl
 
-from hetero_lab.errors import UnreadableError
+from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.sharing import map_shares
+from hetero_lab._util.values import dumps
 from hetero_lab.fields.columns import Columns
 from hetero_lab.fields.paths import Path
 from hetero_lab.fields.projection import Part
 from hetero_lab.fields.sorter import Sorter
 from hetero_lab.fields.tally import Tallies
-from hetero_lab.sharing import map_shares
 from hetero_lab.sources.files import File
 from hetero_lab.sources.records import RecordReader, Records
 from hetero_lab.sources.session import Session
-from hetero_lab.values import dumps
 from hetero_lab.wire.kinds import KIND_KEYS
 
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import NamedTuple
 
-from hetero_lab.errors import UnreadableError
+from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.limits import MIB
+from hetero_lab._util.values import Object, loads
 from hetero_lab.fields.folds import Folds
 from hetero_lab.fields.paths import Path
 from hetero_lab.fields.projection import Extent, Part
 from hetero_lab.fields.sorter import Sorted, Sorter
 from hetero_lab.fields.tally import MOST_VALUES, Position, Tallies
-from hetero_lab.limits import MIB
 from hetero_lab.sources.records import RecordReader, Records, parse_lines, parse_plain
-from hetero_lab.values import Object, loads
 
 _BATCH_BYTES = MIB  # enough for long columns, little enough for the processor's cache
 # Rounds are measured in the bytes that have to be tallied.

@@ -7,9 +7,9 @@ from itertools import chain, compress, repeat
 from operator import contains, is_, itemgetter
 from typing import Any, NamedTuple
 
+from hetero_lab._util.values import Object, dumps
 from hetero_lab.fields.folds import MOST_KEYS, is_data, is_map
 from hetero_lab.fields.paths import Path, Wildcard
-from hetero_lab.values import Object, dumps
 from hetero_lab.wire.kinds import kind_of, type_and_subtype
 
 Position = tuple[int, int]  # the number of a part of the input, and of a record in that part

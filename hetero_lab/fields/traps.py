@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
 from hetero_lab.fields.columns import Columns
 from hetero_lab.fields.cooccur import count_by
 from hetero_lab.fields.enums import states_of

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from hetero_lab.checks import raw
-from hetero_lab.checks.dispatch import check_env_keys
 from hetero_lab.checks.finding import Finding
+from hetero_lab.lobehub.identity_checks import check_env_keys
 from hetero_lab.pipeline.judging import Judged, judge
 from hetero_lab.pipeline.reading import Batch, Reading
 from hetero_lab.pipeline.run import Run

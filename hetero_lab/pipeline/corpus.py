@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.sources.session import Session
 

@@ -8,18 +8,17 @@ from typing import Any
 
 import polars as pl
 
+from hetero_lab._util.errors import TraceError, UnreadableError
+from hetero_lab._util.parallel import map_bundles
+from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import cut, dumps
 from hetero_lab.adapters.contract import Event
 from hetero_lab.checks.finding import Finding
-from hetero_lab.errors import TraceError, UnreadableError
-from hetero_lab.parallel import map_bundles
 from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.frames import SCHEMAS, frame_of_rows
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.tables import Row
-from hetero_lab.sources.problems import report_unreadable
-from hetero_lab.sources.session import Session
-from hetero_lab.terminal import safe
-from hetero_lab.values import cut, dumps
+from hetero_lab.sources.session import Session, report_unreadable
 
 # Added by the host after the adapter, or read from the clock.
 _NOT_THE_ADAPTERS = ("assistantMessage", "skipMessageFetch", "uiMessages", "updatedAt")

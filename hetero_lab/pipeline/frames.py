@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from hetero_lab.values import dumps, well_formed
+from hetero_lab._util.values import dumps, well_formed
 
 if TYPE_CHECKING:
     from hetero_lab.pipeline.tables import Summary

@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from hetero_lab.errors import TraceError, UnreadableError
-from hetero_lab.parallel import map_bundles
+from hetero_lab._util.errors import TraceError, UnreadableError
+from hetero_lab._util.parallel import map_bundles
 from hetero_lab.pipeline import tables
 from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.tables import Overview, Row, Summary
-from hetero_lab.sources.problems import report_unreadable
-from hetero_lab.sources.session import Session
+from hetero_lab.sources.session import Session, report_unreadable
 
 Digest = Callable[[list[Sequence[Any]]], Any]  # of the columns of one bundle
 

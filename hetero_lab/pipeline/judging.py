@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 
-from hetero_lab.checks.adapter import check_adapter, check_adapter_alone
-from hetero_lab.checks.adapter.evidence import Evidence
-from hetero_lab.checks.adapter.source import dump_incomplete
+from hetero_lab._util.values import as_text
+from hetero_lab.checks.adapter import check_adapter, check_adapter_alone, dump_incomplete
+from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Finding
-from hetero_lab.checks.matching.lines import align
-from hetero_lab.checks.matching.match import Match
-from hetero_lab.checks.matching.rows import ToolRows
-from hetero_lab.checks.matching.stand_in import facts_from_events
-from hetero_lab.checks.persistence import LostWrite, RowEvidence, check_persistence
 from hetero_lab.checks.raw import check_run
+from hetero_lab.lobehub.row_checks import LostWrite, RowEvidence, check_persistence
+from hetero_lab.lobehub.rows import ToolRows
 from hetero_lab.pipeline.run import Run
-from hetero_lab.values import as_text
+from hetero_lab.shown.lines import align
+from hetero_lab.shown.match import Match, facts_from_events
 from hetero_lab.wire.facts import MAIN, Ending, Facts, quoted_start
 from hetero_lab.wire.outcome import was_resumed
 

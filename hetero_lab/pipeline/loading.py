@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.setup import Setup, time_in
 from hetero_lab.sources.discovery import PathLike, Paths, find_sessions
@@ -63,7 +63,7 @@ class Request:
 
             setup.adapter = adapter_source(self.adapter, self.adapter_cmd)
         if self.reducer:
-            from hetero_lab.persistence.user_reducer import reducer_source
+            from hetero_lab.lobehub.persistence.user_reducer import reducer_source
 
             setup.reducer = reducer_source(self.reducer)
         return setup

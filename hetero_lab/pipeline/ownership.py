@@ -6,15 +6,15 @@ from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from hetero_lab.checks.matching.shown import Shown
-from hetero_lab.errors import TraceError
-from hetero_lab.parallel import bulk_work
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.parallel import bulk_work
+from hetero_lab._util.values import Object, as_object, as_text, loads, objects_in
+from hetero_lab.lobehub.dumps import Dump, read_dump
+from hetero_lab.lobehub.exports import Rows, message_id_of, read_export
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import RunKey, Setup, started_at, time_in
-from hetero_lab.sources.dumps import Dump, read_dump
-from hetero_lab.sources.exports import Rows, message_id_of, read_export
+from hetero_lab.shown.chat import Shown
 from hetero_lab.sources.session import Session
-from hetero_lab.values import Object, as_object, as_text, loads, objects_in
 from hetero_lab.wire.facts import Facts, Passage
 
 _SNIPPET = 24

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, islice
 
+from hetero_lab._util.errors import UnreadableError
 from hetero_lab.checks.raw import FlawedLine
-from hetero_lab.errors import UnreadableError
 from hetero_lab.sources.files import File
 from hetero_lab.sources.records import RecordReader, Records, parse_plain
 from hetero_lab.sources.session import Session

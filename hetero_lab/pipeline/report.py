@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from hetero_lab._util.terminal import safe
 from hetero_lab.pipeline.tables import Summary
-from hetero_lab.terminal import safe
 from hetero_lab.wire.registry import EVENT_DUMP
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import AdapterRun, Output, Spawn
-from hetero_lab.persistence.executor import Executor
+from hetero_lab.lobehub import host
+from hetero_lab.lobehub.dumps import Dump
+from hetero_lab.lobehub.exports import Rows
+from hetero_lab.lobehub.persistence.executor import Executor
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import Origin, Setup
-from hetero_lab.sources.dumps import Dump
-from hetero_lab.sources.exports import Rows
 from hetero_lab.sources.records import Records
 from hetero_lab.wire.kinds import unwrapped
 
@@ -32,7 +33,7 @@ class Run:
         if self.dump:
             self._adapter, self.adapter_origin = _DumpRun(self.dump), "app"
         else:
-            self._adapter = setup.adapter.start(spawn_of(reading, now))
+            self._adapter = host.start(setup.adapter, spawn_of(reading, now))
             own: Origin = "built-in replay" if isinstance(setup.adapter, BuiltIn) else "your code"
             self.adapter_origin = own if self._adapter else "not checked"
         self.output = self._adapter.output if self._adapter else Output()

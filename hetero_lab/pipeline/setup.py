@@ -6,9 +6,9 @@ from typing import Literal
 
 from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import AdapterSource
-from hetero_lab.persistence.contract import ReducerSource
-from hetero_lab.sources.dumps import Dump
-from hetero_lab.sources.exports import Rows
+from hetero_lab.lobehub.dumps import Dump
+from hetero_lab.lobehub.exports import Rows
+from hetero_lab.lobehub.persistence.contract import ReducerSource
 from hetero_lab.sources.session import Session
 
 Origin = Literal["trace", "app", "your code", "built-in replay", "not checked"]

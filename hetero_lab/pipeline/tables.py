@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from hetero_lab._util.values import as_count, as_text, dumps
 from hetero_lab.checks.finding import Finding
-from hetero_lab.checks.matching.shown import call_id_of, scope_of
 from hetero_lab.checks.raw import SESSION_UNREADABLE
 from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import started_at
 from hetero_lab.pipeline.verdict import Verdict
+from hetero_lab.shown.chat import call_id_of, scope_of
 from hetero_lab.sources.session import Session
-from hetero_lab.values import as_count, as_text, dumps
 from hetero_lab.wire.facts import MAIN, Call, Ending, Usage
 from hetero_lab.wire.kinds import type_and_subtype
 from hetero_lab.wire.outcome import was_resumed

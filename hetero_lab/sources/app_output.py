@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.values import Object
 from hetero_lab.sources.files import drain, is_pipe
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import read_records
 from hetero_lab.sources.session import file_at
-from hetero_lab.values import Object
 
 
 def objects_of(path: str, *, may_end_torn: bool) -> Iterator[Object]:

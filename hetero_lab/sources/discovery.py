@@ -9,10 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hetero_lab.errors import TraceError
-from hetero_lab.limits import MIB
-from hetero_lab.sources import archives
-from hetero_lab.sources.files import STDIN, File, drain, is_pipe, unreadable
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.limits import MIB
+from hetero_lab.sources.files import STDIN, File, drain, is_archive, is_pipe, members, unreadable
 from hetero_lab.sources.latest import follow_pointer, latest_live_trace
 from hetero_lab.sources.records import no_records, read_records
 from hetero_lab.sources.session import POINTER, STDOUT, Session, Unlisted
@@ -161,7 +160,7 @@ def _sessions_in(folder: str, entries: Entries, *, loose: bool) -> Iterator[Sess
 def _loose(name: str, entry: str | File, *, chosen: bool) -> Iterator[Session]:
     plain_name = name.removesuffix(".gz")
     kind = plain_name.lower()
-    if archives.is_archive(name):
+    if is_archive(name):
         yield from _in_archive(_session(os.path.splitext(plain_name)[0], entry, None))
     elif chosen or (kind.endswith(_JSON_LINES + _MAYBE_A_CAPTURE) and not name.startswith("._")):
         session = _session(os.path.splitext(plain_name)[0], entry, None)
@@ -174,7 +173,7 @@ def _in_archive(archive: Session) -> Iterator[Session]:
         archive.problem = f"{archive.path}: is an archive inside an archive; unpack the outer one"
     folders: defaultdict[str, Entries] = defaultdict(dict)
     try:
-        for member in [] if archive.problem else archives.members(archive.stdout):
+        for member in [] if archive.problem else members(archive.stdout):
             folder, name = member.path.rsplit("/", 1)
             if _SKIPPED_FOLDERS.isdisjoint(folder.removeprefix(archive.path).split("/")):
                 folders[folder][name] = member

@@ -1,20 +1,23 @@
-"""A file on disk or in an archive, read as blocks of whole UTF-8 lines."""
+"""A file on disk or in an archive is read as blocks of whole UTF-8 lines."""
 
 import codecs
 import gzip
 import io
 import json
 import os
+import posixpath
 import sys
+import tarfile
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice, pairwise
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from hetero_lab import limits
-from hetero_lab.errors import UnreadableError
-from hetero_lab.progress import advance
+from hetero_lab._util import limits
+from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.progress import advance
 
 _BLOCK_BYTES = 1 << 17  # stays in the processor's cache over several passes
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -22,6 +25,7 @@ _GZIP_BEST_RATIO = 1032
 _SEAM = b'}\n{"'
 
 STDIN = "-"
+_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 class LineTooLongError(Exception):
@@ -166,3 +170,41 @@ def check_unpacked_size(path: str, size: int) -> None:
             f"{path}: unpacks to more than the limit of {limits.UNPACKED_BYTES // limits.MIB} MiB. "
             "If you trust it, unpack it and load the result."
         )
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith((".zip", *_TAR_SUFFIXES))
+
+
+def members(archive: File) -> list[File]:
+    """Each has the path `<archive>/<member>`."""
+    unpack = _from_zip if archive.path.lower().endswith(".zip") else _from_tar
+    files = []
+    try:
+        with open(archive.path, "rb") as stream:
+            for name, content in unpack(archive.path, stream):
+                inner = posixpath.normpath("/" + name.replace("\\", "/")).lstrip("/")
+                files.append(File(f"{archive.path}/{inner}", len(content), content=content))
+    # RuntimeError is an encrypted zip, or a compression method that Python lacks.
+    except (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError) as e:
+        raise unreadable(archive.path, e) from e
+    return files
+
+
+def _from_zip(path: str, stream: BinaryIO) -> Iterator[tuple[str, bytes]]:
+    with zipfile.ZipFile(stream) as archive:
+        entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+        check_unpacked_size(path, sum(entry.file_size for entry in entries))
+        for entry in entries:
+            with archive.open(entry) as member:
+                yield entry.filename, member.read(entry.file_size)
+
+
+def _from_tar(path: str, stream: BinaryIO) -> Iterator[tuple[str, bytes]]:
+    total = 0
+    with tarfile.open(fileobj=stream, mode="r|*") as archive:
+        for entry in archive:
+            total += entry.size + tarfile.BLOCKSIZE
+            check_unpacked_size(path, total)
+            if entry.isfile() and (member := archive.extractfile(entry)):
+                yield entry.name, member.read()

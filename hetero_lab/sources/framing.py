@@ -11,7 +11,7 @@ from enum import StrEnum
 from itertools import islice
 from typing import NamedTuple
 
-from hetero_lab.values import Object, loads
+from hetero_lab._util.values import Object, loads
 
 
 class Flaw(StrEnum):

@@ -5,8 +5,8 @@ import re
 import sys
 from pathlib import Path
 
-from hetero_lab.assets import samples
-from hetero_lab.errors import TraceError
+from hetero_lab._util.assets import samples
+from hetero_lab._util.errors import TraceError
 from hetero_lab.sources.session import POINTER, STDOUT, file_at
 
 PROJECT_ROOT = ".heerogeneous-tracing"  # the app spells it so

@@ -7,11 +7,11 @@ from typing import TypeVar
 import orjson
 import stringzilla
 
-from hetero_lab import limits
-from hetero_lab.errors import UnreadableError
+from hetero_lab._util import limits
+from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.values import Object
 from hetero_lab.sources.files import File, LineTooLongError
 from hetero_lab.sources.framing import Flaw, Framer, Record, TooDeepError
-from hetero_lab.values import Object
 
 Quick = TypeVar("Quick")
 

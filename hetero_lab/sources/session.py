@@ -1,13 +1,16 @@
-"""One recorded session: its stdout and the files beside it."""
+"""A session is one recorded stdout with the files beside it."""
 
 import os
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import Object, loads
 from hetero_lab.sources.files import File, unreadable
-from hetero_lab.values import Object, loads
 
 STDOUT = "stdout.jsonl"
 POINTER = ".last-live-trace"
@@ -100,3 +103,24 @@ def file_at(path: str) -> File:
         return File(path, os.stat(path).st_size)
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def report_unreadable(sessions: Sequence[Session], problems: Sequence[str]) -> None:
+    """One session alone is refused. Among many, it is left out with a warning."""
+    unopened = (session.problem for session in sessions if session.problem)
+    first, *others = dict.fromkeys([*problems, *unopened]) or [None]
+    if first and len(sessions) == 1:
+        raise TraceError(first)
+    if first:
+        _warn(f"Left out: {first}", len(others))
+
+
+def report_torn(places: Sequence[tuple[str, int]]) -> None:
+    if places:
+        session, line = places[0]
+        _warn(f"Broken JSON has no fields: {session}:{line}", len(places) - 1)
+
+
+def _warn(first: str, others: int) -> None:
+    more = f" (and {others} more; see the findings)" if others else ""
+    warnings.warn(safe(first + more), stacklevel=3)

@@ -8,10 +8,10 @@ from typing import Any
 import anywidget
 import traitlets
 
-from hetero_lab.errors import TraceError
-from hetero_lab.limits import room_for_nesting
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.limits import room_for_nesting
+from hetero_lab._util.values import Object, dumps
 from hetero_lab.traces import Traces
-from hetero_lab.values import Object, dumps
 from hetero_lab.widgets import front_end
 from hetero_lab.widgets.model.answers import QUESTIONS, Answers
 from hetero_lab.widgets.model.catalog import Catalog

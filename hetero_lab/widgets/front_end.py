@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hetero_lab.values import dumps
+from hetero_lab._util.values import dumps
 
 _STATIC = Path(__file__).parent / "static"
 

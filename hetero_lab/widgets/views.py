@@ -5,10 +5,10 @@ from typing import Any
 
 import traitlets
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import Object, cut
 from hetero_lab.pipeline.report import report
-from hetero_lab.terminal import safe
-from hetero_lab.values import Object, cut
 from hetero_lab.widgets.base import TraceWidget
 from hetero_lab.widgets.model.joins import HOPS
 

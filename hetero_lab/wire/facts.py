@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from hetero_lab.values import dumps
+from hetero_lab._util.values import dumps
 
 MAIN = "main"
 

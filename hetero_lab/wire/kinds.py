@@ -1,6 +1,6 @@
 """What kind of event a record is, in any protocol."""
 
-from hetero_lab.values import Object, as_object, as_text
+from hetero_lab._util.values import Object, as_object, as_text
 
 # The keys, at any depth, whose values can decide a record's kind.
 KIND_KEYS = frozenset(("type", "subtype", "method", "sessionUpdate", "event", "item"))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from hetero_lab._util.values import as_count, as_list, as_text
 from hetero_lab.sources.session import Session
-from hetero_lab.values import as_count, as_list, as_text
 from hetero_lab.wire.causes import cause_in_log, reports_failed_resume
 from hetero_lab.wire.facts import Ending, Facts
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from operator import length_hint
 from typing import Any
 
+from hetero_lab._util.values import Object, well_formed
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import Records
-from hetero_lab.values import Object, well_formed
 from hetero_lab.wire.facts import MAIN, Call, Facts, Incident, Passage, Step, Voice
 from hetero_lab.wire.kinds import kind_of
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hetero_lab.values import Object, as_list, as_object, as_text
-from hetero_lab.wire.claude import ClaudeReader, CodeBuddyReader
-from hetero_lab.wire.codex import CodexReader
-from hetero_lab.wire.codex_app_server import AppServerReader
+from hetero_lab._util.values import Object, as_list, as_object, as_text
 from hetero_lab.wire.kinds import unwrapped
+from hetero_lab.wire.protocols.claude import ClaudeReader, CodeBuddyReader
+from hetero_lab.wire.protocols.codex import CodexReader
+from hetero_lab.wire.protocols.codex_app_server import AppServerReader
 from hetero_lab.wire.reader import WireReader
 
 

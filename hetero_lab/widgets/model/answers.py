@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from hetero_lab.values import Object
+from hetero_lab._util.values import Object
 from hetero_lab.widgets.model import tree
 from hetero_lab.widgets.model.joins import Joins
 from hetero_lab.widgets.model.lines import line_page

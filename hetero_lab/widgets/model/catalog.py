@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
+from hetero_lab._util.values import Object
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.tables import Summary
 from hetero_lab.sources.discovery import find_sessions
 from hetero_lab.sources.latest import latest_in
 from hetero_lab.sources.session import Session
 from hetero_lab.traces import Traces
-from hetero_lab.values import Object
 from hetero_lab.widgets.model.opened import OpenSession
 from hetero_lab.widgets.model.paging import page
 

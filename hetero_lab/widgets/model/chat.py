@@ -2,9 +2,9 @@
 
 from functools import cached_property
 
-from hetero_lab.checks.matching.shown import call_id_of
-from hetero_lab.sources.exports import message_id_of
-from hetero_lab.values import Object, as_object, as_text, cut, objects_in
+from hetero_lab._util.values import Object, as_object, as_text, cut, objects_in
+from hetero_lab.lobehub.exports import message_id_of
+from hetero_lab.shown.chat import call_id_of
 from hetero_lab.widgets.model.events import PlacedRun
 from hetero_lab.widgets.model.labels import arguments_gist, as_shown, gist
 from hetero_lab.widgets.model.snapshot import Snapshot

@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from hetero_lab._util.values import Object, cut
 from hetero_lab.fields.paths import FACTS
 from hetero_lab.traces import Traces
-from hetero_lab.values import Object, cut
 from hetero_lab.widgets.model.paging import PAGE
 
 if TYPE_CHECKING:

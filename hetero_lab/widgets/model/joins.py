@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from hetero_lab.values import Object, as_text, cut
+from hetero_lab._util.values import Object, as_text, cut
 from hetero_lab.widgets.model.events import PlacedRun
 from hetero_lab.widgets.model.labels import arguments_gist, as_shown
 from hetero_lab.widgets.model.paging import page

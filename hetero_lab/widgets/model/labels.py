@@ -3,8 +3,17 @@
 from contextlib import suppress
 from typing import Any
 
+from hetero_lab._util.values import (
+    Object,
+    as_list,
+    as_object,
+    as_text,
+    cut,
+    dumps,
+    loads,
+    objects_in,
+)
 from hetero_lab.adapters.contract import Event
-from hetero_lab.values import Object, as_list, as_object, as_text, cut, dumps, loads, objects_in
 from hetero_lab.wire.kinds import kind_of, unwrapped
 
 # The keys that say most about an object, best first.

@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
+from hetero_lab._util.values import Object, as_text, cut
 from hetero_lab.checks.finding import SEVERITIES
-from hetero_lab.checks.matching.shown import scope_of
-from hetero_lab.values import Object, as_text, cut
+from hetero_lab.shown.chat import scope_of
 from hetero_lab.widgets.model.events import PlacedRun
 from hetero_lab.widgets.model.labels import event_label, gist, record_kind
 from hetero_lab.widgets.model.paging import page

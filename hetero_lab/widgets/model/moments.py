@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hetero_lab.errors import TraceError
-from hetero_lab.values import Object, cut, dumps
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.values import Object, cut, dumps
 from hetero_lab.widgets.model.chat import Chat
 from hetero_lab.widgets.model.joins import Joins
 from hetero_lab.widgets.model.labels import event_label

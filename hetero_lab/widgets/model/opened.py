@@ -5,12 +5,12 @@ import os
 from dataclasses import replace
 from itertools import count
 
-from hetero_lab.errors import UnreadableError
-from hetero_lab.parallel import bulk_work
+from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.parallel import bulk_work
+from hetero_lab._util.progress import progress
 from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.tables import Summary
-from hetero_lab.progress import progress
 from hetero_lab.sources.discovery import find_sessions
 from hetero_lab.sources.files import File
 from hetero_lab.sources.session import Session, file_at

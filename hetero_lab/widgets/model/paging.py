@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from hetero_lab.values import Object
+from hetero_lab._util.values import Object
 
 PAGE = 40  # as in static/pages.js
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
+from hetero_lab._util.values import Object, as_object, as_text, cut
 from hetero_lab.checks.finding import Finding
 from hetero_lab.pipeline.judging import Judged
 from hetero_lab.pipeline.tables import Summary
-from hetero_lab.values import Object, as_object, as_text, cut
 from hetero_lab.widgets.model.events import PlacedRun
 from hetero_lab.widgets.model.stream import Stream
 from hetero_lab.wire.facts import MAIN, Call

@@ -1,7 +1,7 @@
 """How the process was started and how it ended: the files beside its stdout."""
 
+from hetero_lab._util.values import Object
 from hetero_lab.sources.session import Session
-from hetero_lab.values import Object
 from hetero_lab.widgets.model.tree import whole
 
 _FILES = (

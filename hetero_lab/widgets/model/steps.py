@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 
-from hetero_lab.values import Object, cut
+from hetero_lab._util.values import Object, cut
 from hetero_lab.widgets.model.paging import page
 from hetero_lab.widgets.model.snapshot import Snapshot
 from hetero_lab.wire.facts import MAIN, Step

@@ -5,10 +5,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import chain
 
+from hetero_lab._util.values import Object, loads
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import Records
-from hetero_lab.values import Object, loads
 from hetero_lab.widgets.model.labels import delta_kind
 
 _SEARCH_BATCH = 500

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from hetero_lab.errors import TraceError
+from hetero_lab._util.errors import TraceError
+from hetero_lab._util.values import Object, dumps
 from hetero_lab.fields.paths import Wildcard, show
-from hetero_lab.values import Object, dumps
 
 Pointer = Sequence[int]  # the position of each child on the way down
 

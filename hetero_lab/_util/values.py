@@ -1,0 +1,77 @@
+"""Parsed JSON of unknown shape: reading it without trusting it, and writing it back."""
+
+import json
+import sys
+from typing import Any
+
+import orjson
+
+from hetero_lab._util.limits import room_for_nesting
+
+Object = dict[str, Any]
+
+_INTEGER_DIGITS = 19
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse JSON as JavaScript does. Raises ValueError."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        # JavaScript prints half a surrogate pair when it cuts a string inside an emoji.
+        if "surrogate" not in error.msg and "infinity" not in error.msg:
+            raise
+        return json.loads(text, parse_int=_number, parse_float=_finite, parse_constant=orjson.loads)
+
+
+def _number(digits: str) -> int | float:
+    return int(digits) if len(digits) <= _INTEGER_DIGITS else _finite(digits)
+
+
+def _finite(digits: str) -> float:
+    """Infinity would be written back as null."""
+    return max(-sys.float_info.max, min(float(digits), sys.float_info.max))
+
+
+def dumps(value: Any) -> str:
+    """Compact JSON text that is always valid UTF-8."""
+    try:
+        return orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:  # half a surrogate pair, or very deep nesting
+        with room_for_nesting():
+            text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        return text.encode(errors="backslashreplace").decode()
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate halves that belong together, and replace those left over."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def as_object(value: Any) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def as_count(value: Any) -> int | None:
+    return value if type(value) is int and abs(value) < 2**62 else None
+
+
+def objects_in(value: Any) -> list[Object]:
+    return [element for element in as_list(value) if isinstance(element, dict)]
+
+
+def cut(text: str, length: int = 160) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def excerpt(text: str, length: int = 60) -> str:
+    """Trace text quoted on one line, for use inside a sentence."""
+    return dumps(cut(text, length))

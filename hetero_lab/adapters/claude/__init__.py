@@ -1,1 +1,0 @@
-"""Claude Code's stream-json, and the agents that print the same."""

@@ -1,1 +1,0 @@
-"""Codex, as `codex exec --json` and as the app-server."""

@@ -1,1 +1,0 @@
-"""Running the user's own adapter: Python, JavaScript or any command."""

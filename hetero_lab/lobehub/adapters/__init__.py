@@ -1,0 +1,1 @@
+"""The built-in replay of LobeHub's adapters, defects included."""

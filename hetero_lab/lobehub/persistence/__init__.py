@@ -1,0 +1,1 @@
+"""The built-in replay of how LobeHub turns events into rows."""

@@ -1,1 +1,0 @@
-"""Unified events to intents to message rows."""

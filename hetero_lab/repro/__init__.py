@@ -1,1 +1,0 @@
-"""From capture to regression test: record, replay, shrink, scrub."""

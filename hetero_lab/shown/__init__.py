@@ -1,0 +1,1 @@
+"""What an app showed, in neutral terms, paired with the wire facts behind it."""

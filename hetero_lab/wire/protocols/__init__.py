@@ -1,0 +1,1 @@
+"""Each module reads one protocol into wire facts."""
