@@ -233,7 +233,9 @@ def _error_recovered(facts: Facts) -> Iterator[Finding]:
     if facts.retries:
         line, detail, _ = facts.retries[0]
         others = _also_at([incident.line for incident in facts.retries])
-        yield ERROR_RECOVERED.at(line, f"The run succeeds after this error: {detail}.{others}")
+        yield ERROR_RECOVERED.at(
+            line, f"The run succeeds after this error: {excerpt(detail, 80)}.{others}"
+        )
 
 
 def _usage_cumulative(facts: Facts) -> Iterator[Finding]:

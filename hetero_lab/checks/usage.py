@@ -53,7 +53,7 @@ def step_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
 
 def run_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
     facts, shown = evidence.match.facts, evidence.match.shown
-    truths = [t.usage for t in facts.terminals if t.usage and any(t.usage[1:])]
+    truths = [t.usage for t in facts.terminals if t.usage and any(t.usage[1:3])]
     if facts.usage_is_cumulative:
         reports = [bubble.usage[1] for bubble in shown.lanes[MAIN].bubbles if bubble.usage]
     else:

@@ -12,7 +12,7 @@ from hetero_lab.lobehub.rows import ToolRows
 from hetero_lab.pipeline.run import Run
 from hetero_lab.shown.lines import align
 from hetero_lab.shown.match import Match, facts_from_events
-from hetero_lab.wire.facts import MAIN, Ending, Facts, quoted_start
+from hetero_lab.wire.facts import MAIN, Ending, Facts
 from hetero_lab.wire.outcome import was_resumed
 
 _STOPPED: tuple[Ending, ...] = ("completed", "interrupted", "cut_off", "running")
@@ -33,7 +33,7 @@ class Judged:
 
 def judge(run: Run) -> Judged:
     reading, output = run.reading, run.output
-    facts = reading.readers[run.index].facts()
+    facts = reading.facts_of(run.index)
     ending = reading.ending_of(run.index, facts)
     understood = reading.agent.is_understood
     match = Match(facts if understood else facts_from_events(output), output.events)
@@ -134,5 +134,5 @@ def _is_made_up(judged: Judged, seq: int) -> bool:
     if judged.ending not in ("completed", "interrupted"):
         return False
     data = judged.match.shown.events[seq]["data"]
-    said = {quoted_start(as_text(data.get(key)) or "") for key in ("message", "stderr")}
+    said = {as_text(data.get(key)) for key in ("message", "stderr")}
     return all(retry.detail not in said for retry in judged.facts.retries)

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 
 from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.values import Object
 from hetero_lab.checks.raw import FlawedLine
 from hetero_lab.sources.files import File
 from hetero_lab.sources.records import RecordReader, Records, parse_plain
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import Ending, Facts
 from hetero_lab.wire.kinds import kind_of
-from hetero_lab.wire.outcome import Exit, true_ending
+from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.protocol import Agent
 from hetero_lab.wire.reader import WireReader
-from hetero_lab.wire.registry import Agent, identify, protocol_of
+from hetero_lab.wire.registry import identify, is_event
 
 _ENOUGH_TO_IDENTIFY = 20
 _GIVE_UP_IDENTIFYING = 2000
@@ -64,7 +66,7 @@ class Reading:
             # A CI log can begin with any amount of noise, and with some JSON that is no event.
             objects = list(filter(None, records.values))
             self._objects_held += len(objects)
-            if self._objects_held >= _GIVE_UP_IDENTIFYING or any(map(protocol_of, objects)):
+            if self._objects_held >= _GIVE_UP_IDENTIFYING or any(map(is_event, objects)):
                 yield from self._identify()
 
     def finish(self) -> Iterator[Batch]:
@@ -79,6 +81,8 @@ class Reading:
     def refresh(self, session: Session) -> None:
         """Take up the side files that a running session has gained."""
         self.session = session
+        for reader in self.readers:
+            reader.session = session
         vars(self).pop("_exit", None)
 
     def exit_of(self, run: int) -> Exit:
@@ -88,22 +92,34 @@ class Reading:
         exit = self.exit_of(run)
         if self.records and not self.agent.is_understood:
             return "failed" if exit.process_error else None
-        settled = facts.terminals and facts.terminals[-1].ending != "failed"
-        is_last = run >= len(self.readers) - 1
-        stderr = self.session.side_text("stderr.log") if is_last and not settled else None
-        return true_ending(facts, exit, stderr or "")
+        self.facts_of(run)
+        return self.readers[run].end.ending
+
+    def facts_of(self, run: int) -> Facts:
+        """The facts so far, in which every turn has an end."""
+        is_last, reader = run >= len(self.readers) - 1, self.readers[run]
+        reader.settle(
+            self.exit_of(run),
+            lambda: (self.session.side_text("stderr.log") or "") if is_last else "",
+            self.last_lines[run] or 0,
+        )
+        return reader.facts()
 
     def _identify(self) -> Iterator[Batch]:
         held, self._unidentified = self._unidentified, []
-        objects = filter(None, chain.from_iterable(records.values for records in held))
-        protocols = filter(None, map(protocol_of, objects))
-        self.agent = identify(self._meta, islice(protocols, _ENOUGH_TO_IDENTIFY))
+        objects: Iterator[Object] = filter(
+            None, chain.from_iterable(records.values for records in held)
+        )
+        objects = dropwhile(lambda value: not is_event(value), objects)
+        self.agent = identify(self._meta, list(islice(objects, _ENOUGH_TO_IDENTIFY)))
         self._begin_run()
         for records in held:
             yield from self._take(records)
 
     def _begin_run(self) -> None:
-        self.readers.append(self.agent.reader(self.readers[-1] if self.readers else None))
+        self.readers.append(
+            self.agent.reader(self.session, self.readers[-1] if self.readers else None)
+        )
         self.last_lines.append(None)
 
     def _take(self, records: Records) -> Iterator[Batch]:

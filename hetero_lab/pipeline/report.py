@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from hetero_lab._util.terminal import safe
 from hetero_lab.pipeline.tables import Summary
-from hetero_lab.wire.registry import EVENT_DUMP
 
 
 def report(summaries: Sequence[Summary], most: int | None = None) -> str:
@@ -33,10 +32,7 @@ def _state(summary: Summary) -> str:
 
 def _of_one(summary: Summary) -> list[str]:
     overview, verdict, _ = summary
-    lines = [f"{overview.session}: {overview}", verdict.strip, verdict.headline]
-    if overview.agent == EVENT_DUMP:
-        lines.append("This is the app's event dump. Load its trace, with this file as `adapted`.")
-    return lines
+    return [f"{overview.session}: {overview}", verdict.strip, verdict.headline]
 
 
 def _of_many(summaries: Sequence[Summary], most: int | None) -> list[str]:

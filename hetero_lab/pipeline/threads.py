@@ -52,7 +52,8 @@ def _difference(now: Usage | None, before: Usage | None) -> Tokens:
     if now is None or before is None:
         return _UNKNOWN
     inputs, outputs = (
-        None if a is None or b is None else a - b for a, b in zip(now[1:], before[1:], strict=True)
+        None if a is None or b is None else a - b
+        for a, b in zip(now[1:3], before[1:3], strict=True)
     )
     # The total can fall after a kill, and stands still between two copies of one run.
     return _UNKNOWN if (inputs or 0) <= 0 or (outputs or 0) < 0 else (inputs, outputs)

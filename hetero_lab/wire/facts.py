@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from hetero_lab._util.values import dumps
-
 MAIN = "main"
 
-StepState = Literal["complete", "abandoned", "synthetic"]
+StepState = Literal["complete", "abandoned", "synthetic", "retracted"]
 Outcome = Literal["ok", "error", "unanswered"]
 Voice = Literal["text", "reasoning"]
 Ending = Literal[
@@ -18,6 +16,8 @@ Ending = Literal[
     "network",
     "auth",
     "max_turns",
+    "refused",
+    "too_long",
     "interrupted",
     "resume_failed",
     "failed",
@@ -29,7 +29,41 @@ Ending = Literal[
 class Usage(NamedTuple):
     line: int
     input_tokens: int | None  # cached ones included
-    output_tokens: int | None
+    output_tokens: int | None  # reasoning included
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Terminal(NamedTuple):
+    """This is how a turn ends."""
+
+    line: int
+    ending: Ending
+    text: str = ""  # the reason, in the wire's own words
+    usage: Usage | None = None
+    contradiction: str | None = None  # how its own fields mislead
+    first_said: int | None = None  # an earlier error line with the same text
+    status: int | None = None  # HTTP
+    cost_usd: float | None = None  # of this turn alone
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    """A turn runs from a prompt, or from the wake-up by a background task, to its end."""
+
+    number: int  # from 1, within its run
+    origin: Literal["prompt", "task"]
+    first_line: int
+    last_line: int
+    prompt: str | None = None
+    terminal: Terminal | None = None  # the event that ends it
+    inferred: Terminal | None = None  # without such an event: what the process and its log say
+
+    @property
+    def end(self) -> Terminal | None:
+        """Every turn has one once the reader has been settled."""
+        return self.inferred or self.terminal
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +76,10 @@ class Step:
     first_line: int
     last_line: int
     why: str  # what makes its first line a boundary
+    turn: Turn | None = None
+    model: str | None = None
+    woken_by: str | None = None  # the call whose background task woke the model
+    is_inferred: bool = False  # the wire does not mark its boundary, so an app may cut otherwise
     state: StepState = "complete"
     usage: Usage | None = None  # authoritative
     echoed_output_tokens: int | None = None
@@ -81,26 +119,44 @@ class Call:
     name: str | None
     step: Step
     line: int
-    input: Any = None
+    input: Any = None  # the model's arguments; None if the wire does not show them
+    input_line: int | None = None  # if they came later than the call
     result_line: int | None = None
     outcome: Outcome = "unanswered"
-    result_summary: str = ""  # the start of the result; blank if it has no content
+    result: str = ""  # all of its text
+    attachments: tuple[str, ...] = ()  # the kinds of its parts that are no text, such as "image"
+    details: list[Any] = field(default_factory=list)  # all else that the wire says of it, raw
+    subagent: str | None = None  # for a call that starts one, its description; may be empty
+    is_optional: bool = False  # it is the CLI's doing or no real tool, so an app need not show it
     todos: list[Todo] | None = None  # what the list must hold after this result
     todos_are_whole: bool = True  # else earlier runs may have added others
     deleted_todos: tuple[str, ...] = ()  # labels that the list must no longer hold
     firm_outcome: bool = True  # false where an adapter may fairly settle it otherwise
     garbled: bool = False
 
+    @property
+    def result_summary(self) -> str:
+        """The start of the result. It is blank only if the result has no content."""
+        return self.result.lstrip()[:200] or " ".join(f"[{a} block]" for a in self.attachments)
 
-class Terminal(NamedTuple):
-    """A line that ends a turn."""
+
+class TodoUpdate(NamedTuple):
+    """The whole list, where the wire sends it other than as the result of a call."""
 
     line: int
-    ending: Ending
-    text: str = ""
-    usage: Usage | None = None
-    contradiction: str | None = None  # between its own fields
-    first_said: int | None = None  # an earlier error line with the same text
+    todos: list[Todo]
+    call_id: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class HostRequest:
+    """The CLI asks its host something, and waits."""
+
+    id: str
+    kind: Literal["permission", "input", "other"]
+    line: int
+    call_id: str | None = None
+    answer: Literal["allowed", "denied", "answered", "unanswered"] | None = None  # None: unknown
 
 
 class Incident(NamedTuple):
@@ -109,9 +165,15 @@ class Incident(NamedTuple):
     call_id: str | None = None
 
 
-def quoted_start(text: str) -> str:
-    """How a retry's text stands in its incident."""
-    return dumps(text[:80])
+class Notice(NamedTuple):
+    """The raw checks tell the user of this. `text` is a whole sentence."""
+
+    # misleading: a status or an id says something else than what happened.
+    # undone: the run looks like a success, but some work was not done.
+    kind: Literal["misleading", "undone", "denied", "context"]
+    line: int
+    text: str
+    call_id: str | None = None
 
 
 @dataclass
@@ -121,13 +183,22 @@ class Facts:
     cli_session: str | None = None
     usage_is_cumulative: bool = False  # over a thread, not over this run
     openings: list[int] = field(default_factory=list)  # lines that announce the run
+    turns: list[Turn] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     content: list[Passage | Call] = field(default_factory=list)  # in wire order, all scopes
     calls: dict[str, Call] = field(default_factory=dict)  # the latest of each id
-    terminals: list[Terminal] = field(default_factory=list)
+    todo_updates: list[TodoUpdate] = field(default_factory=list)
+    requests: list[HostRequest] = field(default_factory=list)
     other_items: dict[str, Incident] = field(default_factory=dict)  # with ids, but no tool calls
     stray_results: list[Incident] = field(default_factory=list)
     reused_ids: list[Incident] = field(default_factory=list)
-    retries: list[Incident] = field(default_factory=list)
+    retries: list[Incident] = field(default_factory=list)  # `detail` is the error's whole text
+    # Text that is the CLI's and not the model's, such as a warning. An app may show it or not.
+    remarks: list[Incident] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     unknown: dict[str, list[int]] = field(default_factory=dict)  # lines by event kind
     garbled_lines: set[int] = field(default_factory=set)
+
+    @property
+    def terminals(self) -> list[Terminal]:
+        return [turn.terminal for turn in self.turns if turn.terminal]

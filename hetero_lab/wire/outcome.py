@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from hetero_lab._util.values import as_count, as_list, as_text
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_in_log, reports_failed_resume
-from hetero_lab.wire.facts import Ending, Facts
 
 
 @dataclass(frozen=True)
@@ -48,14 +46,3 @@ def was_resumed(session: Session) -> bool | None:
     args = as_list(meta.get("args"))
     named = any(meta.get(key) for key in ("resumeSessionId", "agentSessionId", "resume"))
     return (named or "resume" in args[:2] or "--resume" in args) and "noresume" not in session.path
-
-
-def true_ending(facts: Facts, exit: Exit, stderr: str) -> Ending:
-    if facts.terminals:
-        reported = facts.terminals[-1].ending
-        return cause_in_log(stderr) if reported == "failed" else reported
-    if not facts.steps and reports_failed_resume(f"{stderr}\n{exit.process_error}"):
-        return "resume_failed"
-    if exit.process_error:
-        return "failed"
-    return "running" if exit.pending else "cut_off"

@@ -2,33 +2,52 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
-from operator import length_hint
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Literal
 
-from hetero_lab._util.values import Object, well_formed
+from hetero_lab._util.values import Object, as_object, loads, well_formed
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import Records
-from hetero_lab.wire.facts import MAIN, Call, Facts, Incident, Passage, Step, Voice
+from hetero_lab.sources.session import Session
+from hetero_lab.wire.causes import cause_in_log, reports_failed_resume
+from hetero_lab.wire.facts import (
+    MAIN,
+    Call,
+    Facts,
+    Incident,
+    Passage,
+    Step,
+    Terminal,
+    Turn,
+    Voice,
+)
 from hetero_lab.wire.kinds import kind_of
+from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.protocol import Agent, Protocol
 
-_SUMMARY_LENGTH = 200
 _RECOVERED = (Flaw.SPLICED, Flaw.INTRUDER, Flaw.GLUED)
 
-
-class NewRun(Exception):
-    """Raised by a reader at a line that another process printed."""
+NEW_RUN = True  # `_on_event` returns this for a line that another process printed
 
 
-class WireReader:
+class WireReader(Protocol):
     """A state machine for one run. On its own it knows no protocol and finds no facts."""
 
-    def __init__(self, earlier: "WireReader | None" = None) -> None:
+    @classmethod
+    def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
+        """Who printed these first lines. A protocol that several agents speak overrides this."""
+        return Agent(cls.agent_types[0], cls.agent_types[0], cls)
+
+    def __init__(self, session: Session, earlier: "WireReader | None" = None) -> None:
+        self.session = session
         self._facts = Facts()
         # Steps are numbered through all the runs of a file.
         self._step_counts: Counter[str] = earlier._step_counts.copy() if earlier else Counter()
         self._open_passages: dict[tuple[Any, Voice], Passage] = {}
         self._confirmed: dict[Passage, int] = {}
+        self._no_turn: Terminal | None = None
 
     @property
     def cli_session(self) -> str | None:
@@ -38,13 +57,10 @@ class WireReader:
         """Returns how many records belong to this run: fewer than all if another begins."""
         taken = len(records)
         on_event = self._on_event
-        values = iter(records.values)
-        try:
-            for line, value in zip(records.lines, values, strict=True):
-                if value is not None:
-                    on_event(line, value)
-        except NewRun:
-            taken -= length_hint(values) + 1
+        for index, (line, value) in enumerate(zip(records.lines, records.values, strict=True)):
+            if value is not None and on_event(line, value):
+                taken = index
+                break
         for index, flaw in records.flaws.items():
             if index < taken and flaw in _RECOVERED:
                 self._facts.garbled_lines.add(records.lines[index])
@@ -65,15 +81,71 @@ class WireReader:
         """The scope and message id of each record, for consecutive batches."""
         return [(None if value is None else MAIN, None) for value in values]
 
-    def _on_event(self, line: int, value: Object) -> None:
-        pass
+    def settle(self, process: Exit, stderr: Callable[[], str], last_line: int) -> None:
+        """Say how each turn without a terminal event ended. Reading may go on afterwards."""
+        turns = self._facts.turns
+        for turn in turns:
+            is_last = turn is turns[-1]
+            turn.inferred = None if turn.terminal else Terminal(turn.last_line, "cut_off")
+            if is_last and not turn.terminal:
+                turn.last_line = last_line
+                turn.inferred = self._infer_end(process, stderr, last_line)
+            elif is_last and turn.terminal and turn.terminal.ending == "failed":
+                turn.inferred = turn.terminal._replace(ending=cause_in_log(stderr()))
+        self._no_turn = None if turns else self._infer_end(process, stderr, last_line)
+
+    @property
+    def end(self) -> Terminal:
+        """Of the run, once it is settled."""
+        end = self._facts.turns[-1].end if self._facts.turns else self._no_turn
+        assert end, "the reader has not been settled"
+        return end
+
+    def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
+        """A protocol that prints no terminal event overrides this."""
+        if not self._facts.steps and reports_failed_resume(f"{stderr()}\n{process.process_error}"):
+            return Terminal(line, "resume_failed")
+        if process.process_error:
+            return Terminal(line, "failed", process.process_error)
+        return Terminal(line, "running" if process.pending else "cut_off")
+
+    def _on_event(self, line: int, value: Object) -> bool | None:
+        return None
+
+    @cached_property
+    def _sent(self) -> list[Object]:
+        """The JSON objects that the host wrote to the CLI, if the trace has them."""
+        sent = []
+        for text in (self.session.side_text("stdin.txt") or "").split("\n"):
+            with suppress(ValueError, RecursionError):
+                sent.append(as_object(loads(text)))
+        return sent
+
+    def _begin_turn(
+        self, line: int, origin: Literal["prompt", "task"] = "prompt", prompt: str | None = None
+    ) -> Turn:
+        turns = self._facts.turns
+        turns.append(Turn(len(turns) + 1, origin, line, line, prompt))
+        return turns[-1]
+
+    def _open_turn(self, line: int) -> Turn:
+        """The turn that has not ended yet, else a new one."""
+        turns = self._facts.turns
+        turn = turns[-1] if turns and not turns[-1].terminal else self._begin_turn(line)
+        turn.last_line = line
+        return turn
+
+    def _end_turn(self, terminal: Terminal) -> None:
+        self._open_turn(terminal.line).terminal = terminal
 
     def _unknown(self, line: int, value: Object) -> None:
         self._facts.unknown.setdefault(kind_of(value), []).append(line)
 
     def _new_step(self, scope: str, message_id: str | None, line: int, why: str) -> Step:
         self._step_counts[scope] += 1
-        step = Step(scope, self._step_counts[scope], message_id, line, line, why)
+        turns = self._facts.turns  # a late subagent line opens no turn
+        turn = turns[-1] if turns and scope != MAIN else self._open_turn(line)
+        step = Step(scope, self._step_counts[scope], message_id, line, line, why, turn)
         self._facts.steps.append(step)
         return step
 
@@ -88,7 +160,7 @@ class WireReader:
     def _answer(self, call: Call, line: int, *, failed: bool, content: str) -> None:
         call.result_line = line
         call.outcome = "error" if failed else "ok"
-        call.result_summary = content.lstrip()[:_SUMMARY_LENGTH]
+        call.result = content
 
     def _delta(self, key: Any, voice: Voice, step: Step, line: int, text: str) -> Passage:
         passage = self._open_passages.get((key, voice))

@@ -1,8 +1,10 @@
 """Claude Code's `stream-json`, which its SDK, CodeBuddy and Qoder print too."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from hetero_lab._util.values import Object, as_count, as_object, as_text, dumps, objects_in
+from hetero_lab._util.values import Object, as_count, as_list, as_object, as_text, dumps, objects_in
+from hetero_lab.sources.session import Session
 from hetero_lab.wire.causes import cause_of
 from hetero_lab.wire.facts import (
     MAIN,
@@ -13,10 +15,10 @@ from hetero_lab.wire.facts import (
     Terminal,
     Usage,
     Voice,
-    quoted_start,
 )
+from hetero_lab.wire.protocol import Agent
 from hetero_lab.wire.protocols.claude_todos import TodoTracker
-from hetero_lab.wire.reader import NewRun, WireReader
+from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 _QUIET_TYPES = (
     "tool_progress",
@@ -49,9 +51,28 @@ _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_
 _VOICES: tuple[tuple[str, Voice], ...] = (("thinking", "reasoning"), ("text", "text"))
 
 
+_TYPES = ("system", "assistant", "user", "result", "stream_event", "rate_limit_event")
+
+
 class ClaudeReader(WireReader):
-    def __init__(self, earlier: WireReader | None = None) -> None:
-        super().__init__(earlier)
+    agent_types: ClassVar[tuple[str, ...]] = ("claude-code", "claude-code-sdk")
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        if value.get("type") not in _TYPES or "parentUuid" in value or "sessionId" in value:
+            return False
+        has_body = not value.keys().isdisjoint(("subtype", "event", "rate_limit_info", "is_error"))
+        return has_body or isinstance(value.get("message"), dict)
+
+    @classmethod
+    def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
+        stated, args = meta.get("agentType"), as_list(meta.get("args"))
+        if cls is ClaudeReader and (stated == "claude-code-sdk" or args[:1] == ["sdk-stream"]):
+            return Agent("claude-code", "claude-code-sdk", cls, "claude-sdk")
+        return super().agent(meta, values)
+
+    def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
+        super().__init__(session, earlier)
         self._by_message: dict[tuple[str, str | None], Step] = {}
         self._latest: dict[str, Step] = {}
         self._streaming: dict[str, Step] = {}
@@ -79,13 +100,13 @@ class ClaudeReader(WireReader):
         # The heartbeats of a slow call name it as their parent, although it is no subagent.
         return (MAIN if kind == "tool_progress" else _scope(value)), None
 
-    def _on_event(self, line: int, value: Object) -> None:
+    def _on_event(self, line: int, value: Object) -> bool | None:
         kind = value.get("type")
         if kind == "stream_event":
             self._on_stream_event(line, value)
         elif kind == "system":
             if value.get("subtype") not in _QUIET_SUBTYPES:
-                self._on_system(line, value)
+                return self._on_system(line, value)
         elif kind == "assistant":
             self._on_assistant(line, value)
         elif kind == "user":
@@ -96,8 +117,9 @@ class ClaudeReader(WireReader):
             self._rate_limit = as_object(value.get("rate_limit_info"))
         elif kind not in _QUIET_TYPES:
             self._unknown(line, value)
+        return None
 
-    def _on_system(self, line: int, value: Object) -> None:
+    def _on_system(self, line: int, value: Object) -> bool | None:
         subtype, facts = value.get("subtype"), self._facts
         if subtype == "api_retry":
             cause = value.get("error_status") or value.get("error") or "unknown cause"
@@ -105,7 +127,7 @@ class ClaudeReader(WireReader):
         elif subtype != "init":
             self._unknown(line, value)
         elif self._init is not None and _from_another_process(value, self._init):
-            raise NewRun
+            return NEW_RUN
         else:
             self._init_line = line
             facts.openings.append(line)
@@ -114,6 +136,7 @@ class ClaudeReader(WireReader):
                 facts.cli_version = as_text(value.get("claude_code_version"))
                 facts.cli_session = as_text(value.get("session_id"))
                 facts.model = as_text(value.get("model")) or facts.model
+        return None
 
     def _on_stream_event(self, line: int, value: Object) -> None:
         event = value.get("event")
@@ -198,7 +221,7 @@ class ClaudeReader(WireReader):
         if text:
             self._block(step, "text", step, line, text)
         if synthetic and scope == MAIN:
-            self._facts.retries.append(Incident(line, quoted_start(text)))
+            self._facts.retries.append(Incident(line, text))
         for block in blocks:
             if block.get("type") == "tool_use" and (call_id := as_text(block.get("id"))):
                 self._on_tool_use(call_id, block, step, line)
@@ -235,9 +258,7 @@ class ClaudeReader(WireReader):
         disagree = subtype is not None and (subtype == "success") == is_error
         contradiction = f"subtype is {dumps(subtype)} but is_error is {dumps(is_error)}"
         usage = _usage(line, value.get("usage"))
-        self._facts.terminals.append(
-            Terminal(line, ending, text, usage, contradiction if disagree else None)
-        )
+        self._end_turn(Terminal(line, ending, text, usage, contradiction if disagree else None))
         self._api_error, self._stop_requested = {}, False
 
     def _ending(self, result: Object, subtype: str, is_error: bool, text: str) -> Ending:
@@ -264,8 +285,14 @@ class ClaudeReader(WireReader):
 class CodeBuddyReader(ClaudeReader):
     """CodeBuddy gives each block an id of its own, so ids mark no boundaries."""
 
-    def __init__(self, earlier: WireReader | None = None) -> None:
-        super().__init__(earlier)
+    agent_types = ("codebuddy",)
+
+    @classmethod
+    def is_unmistakable(cls, value: Object) -> bool:
+        return value.get("type") == "file-history-snapshot"
+
+    def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
+        super().__init__(session, earlier)
         self._todos = None  # its todo tools have other shapes
 
     def _step_of(self, scope: str, message_id: str | None, line: int) -> Step:
@@ -274,6 +301,14 @@ class CodeBuddyReader(ClaudeReader):
         if scope == MAIN and scope in self._latest and scope not in self._answered:
             return self._latest[scope]
         return super()._step_of(scope, message_id, line)
+
+
+class QoderReader(ClaudeReader):
+    agent_types = ("qoder",)
+
+    @classmethod
+    def is_unmistakable(cls, value: Object) -> bool:
+        return "qodercli_version" in value
 
 
 def _scope(value: Object) -> str:

@@ -1,8 +1,9 @@
 """Codex: `exec --json`, and the item lifecycle that its app-server shares."""
 
-from dataclasses import replace
+from collections.abc import Callable
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, dumps, objects_in
+from hetero_lab.sources.session import Session
 from hetero_lab.wire.causes import cause_of
 from hetero_lab.wire.facts import (
     MAIN,
@@ -13,9 +14,9 @@ from hetero_lab.wire.facts import (
     Terminal,
     Todo,
     Usage,
-    quoted_start,
 )
-from hetero_lab.wire.reader import NewRun, WireReader
+from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 _FAILED = ("failed", "error", "cancelled", "declined")
 _QUIET_TYPES = ("item.command_execution.output_delta", "session_configured", "session.configured")
@@ -24,8 +25,8 @@ _QUIET_TYPES = ("item.command_execution.output_delta", "session_configured", "se
 class ItemReader(WireReader):
     """Codex prints no message boundaries: a step starts at a turn, and at text after tools."""
 
-    def __init__(self, earlier: WireReader | None = None) -> None:
-        super().__init__(earlier)
+    def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
+        super().__init__(session, earlier)
         self._facts.usage_is_cumulative = True
         self._step: Step | None = None
         self._tool_activity = False
@@ -86,33 +87,40 @@ class ItemReader(WireReader):
             self._late_result = True
 
     def _end_turn(self, terminal: Terminal) -> None:
-        self._facts.terminals.append(terminal)
+        super()._end_turn(terminal)
         if self._step:
             self._step.last_line = terminal.line
 
 
 class CodexReader(ItemReader):
-    def __init__(self, earlier: WireReader | None = None) -> None:
-        super().__init__(earlier)
+    agent_types = ("codex",)
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        return (as_text(value.get("type")) or "").startswith(("thread.", "turn.", "item."))
+
+    def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
+        super().__init__(session, earlier)
         self._begun = False
         self._last_error: Terminal | None = None  # until another event follows it
         self._todo_lists: list[Call] = []
         self._error_lines: dict[str, int] = {}
 
     def facts(self) -> Facts:
-        """Older versions end a failed turn with a bare `error` line."""
         facts = super().facts()
         if facts.terminals and facts.terminals[-1].line in facts.garbled_lines:
             for call in facts.calls.values():  # an adapter settles the plan by that line
                 call.firm_outcome &= call.name != "todo_list"
-        if self._last_error and not facts.terminals:
-            return replace(facts, terminals=[self._last_error])
         return facts
 
-    def _on_event(self, line: int, value: Object) -> None:
+    def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
+        """Older versions end a failed turn with a bare `error` line."""
+        return self._last_error or super()._infer_end(process, stderr, line)
+
+    def _on_event(self, line: int, value: Object) -> bool | None:
         kind = value.get("type")
         if kind == "thread.started" and self._begun:
-            raise NewRun
+            return NEW_RUN
         self._last_error = None
         if kind in ("item.completed", "item.started"):
             self._on_item(line, as_object(value.get("item")), done=kind == "item.completed")
@@ -135,13 +143,14 @@ class CodexReader(ItemReader):
         elif kind == "error":
             failure = _failure(line, value)
             self._error_lines.setdefault(failure.text, line)
-            self._facts.retries.append(Incident(line, quoted_start(failure.text)))
+            self._facts.retries.append(Incident(line, failure.text))
             self._last_error = None if failure.text.startswith("Reconnecting") else failure
         else:
             if kind not in _QUIET_TYPES:
                 self._unknown(line, value)
-            return
+            return None
         self._begun = True
+        return None
 
     def _on_item(self, line: int, item: Object, *, done: bool) -> None:
         kind, item_id = as_text(item.get("type")), as_text(item.get("id"))

@@ -1,13 +1,16 @@
 """The JSON-RPC notifications of `codex app-server`. Each turn is a run of its own."""
 
 import re
+from collections.abc import Sequence
 
 from hetero_lab._util.values import Object, as_count, as_list, as_object, as_text
+from hetero_lab.sources.session import Session
 from hetero_lab.wire.causes import cause_of
-from hetero_lab.wire.facts import Ending, Incident, Terminal, Usage, quoted_start
+from hetero_lab.wire.facts import Ending, Incident, Terminal, Usage
 from hetero_lab.wire.kinds import unwrapped
+from hetero_lab.wire.protocol import Agent
 from hetero_lab.wire.protocols.codex import ItemReader
-from hetero_lab.wire.reader import NewRun, WireReader
+from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 _TOOL_ITEMS = {
     "commandExecution": "command_execution",
@@ -29,8 +32,23 @@ _REASONING_DELTAS = ("item/reasoning/summaryTextDelta", "item/reasoning/textDelt
 
 
 class AppServerReader(ItemReader):
-    def __init__(self, earlier: WireReader | None = None) -> None:
-        super().__init__(earlier)
+    agent_types = ("codex-app-server", "codex")
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        method = as_text(unwrapped(value).get("method")) or ""
+        return method.startswith(("thread/", "turn/", "item/"))
+
+    @classmethod
+    def is_started_by(cls, meta: Object) -> bool:
+        return as_list(meta.get("args"))[:1] == ["app-server"]
+
+    @classmethod
+    def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
+        return Agent("codex", "codex-app-server", cls, "codex-app-server")
+
+    def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
+        super().__init__(session, earlier)
         if earlier:
             before = earlier.facts()
             self._facts.cli_version, self._facts.model = before.cli_version, before.model
@@ -38,17 +56,18 @@ class AppServerReader(ItemReader):
         self._turn: str | None = None
         self._usage: Usage | None = None
 
-    def _on_event(self, line: int, value: Object) -> None:
+    def _on_event(self, line: int, value: Object) -> bool | None:
         message = unwrapped(value)
         method, params = as_text(message.get("method")), as_object(message.get("params"))
         if "id" in message:  # a request or a response
             self._on_response(as_object(message.get("result")))
         elif method == "turn/started" and self._facts.terminals:
-            raise NewRun
+            return NEW_RUN
         elif method and not self._is_over and self._is_ours(params):
             self._on_notification(line, method, params, value)
         elif not method:
             self._unknown(line, value)
+        return None
 
     def _on_response(self, result: Object) -> None:
         facts = self._facts
@@ -89,7 +108,7 @@ class AppServerReader(ItemReader):
         elif method == "error":
             failure = _failure(line, params.get("error"))
             if params.get("willRetry"):
-                self._facts.retries.append(Incident(line, quoted_start(failure.text)))
+                self._facts.retries.append(Incident(line, failure.text))
             else:
                 self._end_turn(failure)
         elif method != "initialized" and method.partition("/")[0] not in _FAMILIES:
