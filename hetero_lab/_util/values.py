@@ -33,6 +33,13 @@ def _finite(digits: str) -> float:
     return max(-sys.float_info.max, min(float(digits), sys.float_info.max))
 
 
+def parsed_or_text(text: str) -> Any:
+    try:
+        return loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def dumps(value: Any) -> str:
     """Compact JSON text that is always valid UTF-8."""
     try:

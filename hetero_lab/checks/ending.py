@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from hetero_lab._util.values import Object, as_text, excerpt
+from hetero_lab._util.values import excerpt
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding
-from hetero_lab.lobehub.persistence.writer import auth_guide_applies
+from hetero_lab.shown.events import TurnEnd
 from hetero_lab.wire.facts import Ending
 
 ENDING_WRONG = Code(
@@ -60,10 +60,10 @@ def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
         return
     line, hint, severity = terminal.line, None, ENDING_WRONG.severity
     # The executor holds terminal events back and uses only the last.
-    last = shown.events[shown.terminals[-1]] if shown.terminals else None
-    if last and last["type"] == "error":
-        code = as_text(last["data"].get("code")) or ""
-        said = as_text(last["data"].get("message")) or ""
+    last = shown.all(TurnEnd)[-1].event if shown.terminals else None
+    if last and last.outcome == "failed":
+        code = last.code or ""
+        said = last.message or ""
         if truth == "completed":
             line, hint = evidence.lines[shown.terminals[-1]] or line, _RECOVERED_HINT
             fault = f"is shown as failed, with {excerpt(said)}"
@@ -74,14 +74,12 @@ def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
                 return
             fault = f"is shown as {GUIDES[code][0]} (code {code})"
         elif guide := guide_for(truth):
-            if truth == "auth" and auth_guide_applies(evidence.agent, said):
-                return
             fault = f"is shown as a generic error, without the {guide} guide"
             severity = "error" if truth == "usage_limit" else "warning"
         else:
             return
     elif truth in ("completed", "interrupted"):
-        shown_as = _how_it_ends(last["data"] if last else None)
+        shown_as = _how_it_ends(last)
         if shown_as == truth:
             return
         fault = f"is shown as {shown_as}" if shown_as else "gets no terminal event"
@@ -98,7 +96,7 @@ def guide_for(ending: Ending) -> str | None:
     return next((code for code, (_, endings) in GUIDES.items() if ending in endings), None)
 
 
-def _how_it_ends(data: Object | None) -> Ending | None:
+def _how_it_ends(data: TurnEnd | None) -> Ending | None:
     if data is None:
         return None
-    return "interrupted" if data.get("reason") == "interrupted" else "completed"
+    return "interrupted" if data.outcome == "stopped" else "completed"

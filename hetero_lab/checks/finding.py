@@ -1,7 +1,7 @@
 """What a check reports."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from hetero_lab.wire.facts import MAIN, Call, Step
 
@@ -20,6 +20,10 @@ class Finding(NamedTuple):
     message: str
     hint: str
     call_id: str | None = None
+    # Tells apart the faults that share a code. It has no ids, texts or numbers, and never changes.
+    cause: str = ""
+    expected: Any = None  # what the layer to the left says, as JSON data
+    found: Any = None  # what this layer has instead
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,9 @@ class Code:
         call_id: str | None = None,
         severity: Severity | None = None,
         hint: str | None = None,
+        cause: str = "",
+        expected: Any = None,
+        found: Any = None,
     ) -> Finding:
         return Finding(
             self.layer,
@@ -49,6 +56,9 @@ class Code:
             message,
             hint or self.hint,
             call_id,
+            cause,
+            expected,
+            found,
         )
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from hetero_lab._util.values import Object, as_object, as_text, dumps, excerpt, objects_in
+from hetero_lab._util.values import Object, as_text, dumps, excerpt
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_call
 from hetero_lab.checks.steps import Surplus
-from hetero_lab.lobehub.rows import take_owner
-from hetero_lab.shown.chat import Mention
+from hetero_lab.shown.chat import At
+from hetero_lab.shown.events import Todos, ToolCall, ToolResult
+from hetero_lab.shown.match import take_owner
 from hetero_lab.wire.facts import Call, Todo
 
 TOOL_CALL_LOST = Code(
@@ -96,12 +97,13 @@ def tool_call_repeated(evidence: Evidence, surplus: list[Surplus]) -> Iterator[F
     wrongly_opened = {(found.scope, found.bubble) for found in surplus}
     for call in _calls(evidence):
         mentions = match.shown.announcements.get(call.id, [])
-        if len(mentions) < 2 or any(mention.scope != call.step.scope for mention in mentions):
+        if len(mentions) < 2 or any(mention.event.scope != call.step.scope for mention in mentions):
             continue
         again = next((m for m in mentions[1:] if not _is_call_of_its_own(evidence, call, m)), None)
-        if again and (again.scope, match.lane(again.scope).bubble_at(again.seq)) not in (
-            wrongly_opened
-        ):
+        if again and (
+            again.event.scope,
+            match.lane(again.event.scope).bubble_at(again.seq),
+        ) not in (wrongly_opened):
             yield TOOL_CALL_REPEATED.at(
                 evidence.lines[again.seq] or call.line,
                 f"The {name_call(call)} is announced in {len(mentions)} steps. It gets a second "
@@ -110,18 +112,18 @@ def tool_call_repeated(evidence: Evidence, surplus: list[Surplus]) -> Iterator[F
             )
 
 
-def _is_call_of_its_own(evidence: Evidence, call: Call, mention: Mention) -> bool:
+def _is_call_of_its_own(evidence: Evidence, call: Call, mention: At[ToolCall]) -> bool:
     """After a new prompt, the wire may use an id again."""
-    earlier = (c for c in evidence.match.content[mention.scope] if isinstance(c, Call))
+    earlier = (c for c in evidence.match.content[mention.event.scope] if isinstance(c, Call))
     return any(other.id == call.id and other is not call for other in earlier)
 
 
 def tool_call_invented(evidence: Evidence) -> Iterator[Finding]:
     facts = evidence.match.facts
-    by_name: dict[str, list[tuple[str, Mention]]] = {}
+    by_name: dict[str, list[tuple[str, At[ToolCall]]]] = {}
     for call_id, (first, *_) in evidence.match.shown.announcements.items():
         if call_id not in facts.calls:
-            name = as_text(first.data.get("apiName")) or "unnamed"
+            name = first.event.name or "unnamed"
             by_name.setdefault(name, []).append((call_id, first))
     for name, ((call_id, first), *others) in by_name.items():
         item = facts.other_items.get(call_id)
@@ -160,11 +162,11 @@ def tool_result_lost_or_unknown(evidence: Evidence) -> Iterator[Finding]:
             yield TOOL_RESULT_UNKNOWN.at(line, message, call_id=call_id)
         elif not announced and call_id not in explained and call_id not in facts.other_items:
             message = f"A tool_result has the id {dumps(call_id)}, which was never announced."
-            meant = take_owner(lost, (as_text(results[0].data.get("content")) or "").lstrip())
+            meant = take_owner(lost, (as_text(results[0].event.content) or "").lstrip())
             meant = meant or (lost.pop() if len(lost) == 1 else None)
             if meant:
                 message += f" The {name_call(meant)} is left without a result."
-                if not line or meant.name == "todo_list":  # which may be held back
+                if not line or meant.is_optional:  # which may be held back
                     line = meant.result_line
             line = line or evidence.line_near(results[-1].seq)
             yield TOOL_RESULT_UNKNOWN.at(line, message, call_id=meant.id if meant else call_id)
@@ -179,9 +181,9 @@ def tool_result_lost_or_unknown(evidence: Evidence) -> Iterator[Finding]:
 
 def tool_result_empty(evidence: Evidence) -> Iterator[Finding]:
     for call, result in _answered(evidence):
-        content = (as_text(result.get("content")) or "").strip()
+        content = (as_text(result.content) or "").strip()
         if content in NO_CONTENT and call.result_summary.strip() not in (content, ""):
-            given = result.get("content")
+            given = result.content
             not_text = ", which is not a string" * isinstance(given, list | dict)
             yield TOOL_RESULT_EMPTY.at(
                 call.result_line,
@@ -194,20 +196,22 @@ def tool_result_empty(evidence: Evidence) -> Iterator[Finding]:
 def tool_outcome_wrong(evidence: Evidence) -> Iterator[Finding]:
     for call, result in _answered(evidence):
         failed = call.outcome == "error"
-        if bool(result.get("isError")) != failed:
+        if bool(result.failed) != failed:
             truth, shown = ("failed", "a success") if failed else ("succeeded", "a failure")
             message = f"The {name_call(call)} {truth}, but is shown as {shown}."
             yield TOOL_OUTCOME_WRONG.at(call.result_line, message, call_id=call.id)
 
 
 def todos_stale(evidence: Evidence) -> Iterator[Finding]:
-    for call, result in _answered(evidence):
+    states = {todos.call_id: todos.items for _, todos in evidence.match.shown.all(Todos)}
+    for call, _ in _answered(evidence):
         if call.todos is None or call.outcome != "ok":
             continue
         if not call.todos_are_whole and _follows_a_garbled_todo(evidence, call):
             continue
-        state = as_object(result.get("pluginState")).get("todos")
-        items = objects_in(as_object(state).get("items"))
+        state = states.get(call.id)
+        names = {"pending": "todo", "in_progress": "processing", "completed": "completed"}
+        items: list[Object] = [{"text": t, "status": names.get(s or "")} for t, s in state or ()]
         if state is None:
             fault = "has no pluginState.todos"
         elif absent := next((todo for todo in call.todos if not _shows(items, todo)), None):
@@ -246,8 +250,8 @@ def _calls(evidence: Evidence) -> Iterator[Call]:
     return (call for call in facts.calls.values() if not call.garbled and call.id not in reused)
 
 
-def _answered(evidence: Evidence) -> Iterator[tuple[Call, Object]]:
+def _answered(evidence: Evidence) -> Iterator[tuple[Call, ToolResult]]:
     results = evidence.match.shown.results
     for call in _calls(evidence):
         if call.result_line and call.firm_outcome and call.id in results:
-            yield call, results[call.id][-1].data
+            yield call, results[call.id][-1].event

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from hetero_lab._util.values import Object, as_count, as_object
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_step
+from hetero_lab.shown import events
 from hetero_lab.wire.facts import MAIN, Step, Usage
 
 USAGE_WRONG = Code(
@@ -46,7 +46,7 @@ def step_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
         ]
         fault = _difference(shown[-1][1], truth) if shown else None
         if fault and not (following and following.garbled):
-            is_echo = shown[-1][1].get("totalOutputTokens") == step.echoed_output_tokens
+            is_echo = shown[-1][1].output_tokens == step.echoed_output_tokens
             echo = " That is the placeholder on its assistant lines." if is_echo else ""
             yield USAGE_WRONG.at(truth.line, f"For {name_step(step)}, {fault}.{echo}")
 
@@ -57,7 +57,7 @@ def run_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
     if facts.usage_is_cumulative:
         reports = [bubble.usage[1] for bubble in shown.lanes[MAIN].bubbles if bubble.usage]
     else:
-        reports = [as_object(shown.events[seq]["data"].get("usage")) for seq in shown.run_usage]
+        reports = [usage for _, usage in shown.all(events.Usage) if usage.of == "turn"]
     # The app subtracts the earlier runs of a thread, from a figure that no trace file holds.
     may_be_less = facts.usage_is_cumulative and evidence.may_be_resumed
     if len(reports) == len(truths):
@@ -66,12 +66,11 @@ def run_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
                 yield USAGE_WRONG.at(truth.line, f"For the whole turn, {fault}.")
 
 
-def _difference(shown: Object, truth: Usage, *, may_be_less: bool = False) -> str | None:
-    for side, key, true in (
-        ("output", "totalOutputTokens", truth.output_tokens),
-        ("input", "totalInputTokens", truth.input_tokens),
+def _difference(shown: events.Usage, truth: Usage, *, may_be_less: bool = False) -> str | None:
+    for side, count, true in (
+        ("output", shown.output_tokens, truth.output_tokens),
+        ("input", shown.input_tokens, truth.input_tokens),
     ):
-        count = as_count(shown.get(key))
         if count is None or true is None or (may_be_less and count < true):
             continue
         if count != true:

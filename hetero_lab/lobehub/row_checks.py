@@ -123,7 +123,7 @@ def _link_broken(evidence: RowEvidence, call: Call, row: Object) -> Iterator[Fin
 
 def _row_unfilled(evidence: RowEvidence, call: Call, row: Object) -> Iterator[Finding]:
     results = evidence.match.shown.results.get(call.id)
-    content = as_text(results[-1].data.get("content")) or "" if results else ""
+    content = as_text(results[-1].event.content) or "" if results else ""
     if content.strip() and not row.get("content"):
         yield TOOL_ROW_UNFILLED.at(
             call.result_line or call.line,

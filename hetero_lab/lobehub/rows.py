@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from hetero_lab._util.values import Object, as_text, objects_in
 from hetero_lab.lobehub.exports import Rows, message_id_of
+from hetero_lab.shown.match import take_owner
 from hetero_lab.wire.facts import MAIN, Call, Facts
-
-_TELLING_START = 20
 
 
 class ToolRows:
@@ -73,19 +72,6 @@ class ToolRows:
                 self.row_of[waiting.pop(0)] = row
             elif owner := take_owner(unlisted, content):
                 self.row_of[owner.id] = row
-
-
-def take_owner(calls: list[Call], content: str) -> Call | None:
-    """Remove and return the call that a result without a usable id most likely answers."""
-    # Adapters word for themselves what is not text on the wire.
-    reworded = [call for call in calls if call.result_summary[:1] in ("", "[")]
-    for length in (None, _TELLING_START):
-        starts = ((call, call.result_summary[:length]) for call in calls)
-        if owner := next((c for c, start in starts if start and content.startswith(start)), None):
-            break
-    if owner := owner or next(iter(reworded), None):
-        calls.remove(owner)
-    return owner
 
 
 class RowOrigin(NamedTuple):

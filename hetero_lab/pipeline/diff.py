@@ -103,7 +103,7 @@ def diff(
                 events.append((session.name, *difference))
             for change, side, other in (("fixed", old, new), ("introduced", new, old)):
                 only = _only_in(side.findings, other.findings)
-                findings.extend((change, session.name, *finding) for finding in only)
+                findings.extend((change, session.name, *finding[:7]) for finding in only)
 
     map_bundles(compare, sessions, "Comparing", portable=False)
     report_unreadable(sessions, problems)

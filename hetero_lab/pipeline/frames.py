@@ -69,7 +69,7 @@ def _series(name: str, values: Sequence[Any], dtype: Any) -> pl.Series:
 
 
 def findings_frame(summaries: Sequence["Summary"]) -> pl.DataFrame:
-    rows = [(s.overview.session, *finding) for s in summaries for finding in s.findings]
+    rows = [(s.overview.session, *finding[:7]) for s in summaries for finding in s.findings]
     return frame_of_rows(SCHEMAS["findings"], rows)
 
 

@@ -10,6 +10,7 @@ from hetero_lab.checks.raw import check_run
 from hetero_lab.lobehub.row_checks import LostWrite, RowEvidence, check_persistence
 from hetero_lab.lobehub.rows import ToolRows
 from hetero_lab.pipeline.run import Run
+from hetero_lab.shown.chat import Shown
 from hetero_lab.shown.lines import align
 from hetero_lab.shown.match import Match, facts_from_events
 from hetero_lab.wire.facts import MAIN, Ending, Facts
@@ -36,7 +37,8 @@ def judge(run: Run) -> Judged:
     facts = reading.facts_of(run.index)
     ending = reading.ending_of(run.index, facts)
     understood = reading.agent.is_understood
-    match = Match(facts if understood else facts_from_events(output), output.events)
+    shown = Shown(output.events, run.vocabulary(reading.agent.name or ""))
+    match = Match(facts if understood else facts_from_events(shown, output.lines), shown)
     lines = output.lines
     if understood and run.adapter_origin != "built-in replay" and not any(lines):
         aligned = align(match)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.parallel import bulk_work
-from hetero_lab._util.values import Object, as_object, as_text, loads, objects_in
+from hetero_lab._util.values import Object, as_object, as_text, dumps, loads, objects_in
 from hetero_lab.lobehub.dumps import Dump, read_dump
 from hetero_lab.lobehub.exports import Rows, message_id_of, read_export
+from hetero_lab.lobehub.vocabulary import LobeHub
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import RunKey, Setup, started_at, time_in
 from hetero_lab.shown.chat import Shown
@@ -180,8 +181,9 @@ def _runs(sessions: Sequence[Session], setup: Setup) -> Iterator[tuple[RunKey, _
 
 
 def _clues_in_dump(dump: Dump) -> Clues:
-    clues, shown = Clues(), Shown(dump.events)
-    clues.add_calls(found[0].data for found in shown.announcements.values())
+    clues, shown = Clues(), Shown(dump.events, LobeHub())
+    calls = (found[0].event for found in shown.announcements.values())
+    clues.add_calls({"id": c.id, "apiName": c.name, "arguments": dumps(c.input)} for c in calls)
     for lane in shown.lanes.values():
         clues.ids.update(bubble.message_id or "" for bubble in lane.bubbles)
         chunks = lane.chunks["text"]

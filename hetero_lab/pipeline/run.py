@@ -10,8 +10,10 @@ from hetero_lab.lobehub import host
 from hetero_lab.lobehub.dumps import Dump
 from hetero_lab.lobehub.exports import Rows
 from hetero_lab.lobehub.persistence.executor import Executor
+from hetero_lab.lobehub.vocabulary import LobeHub
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import Origin, Setup
+from hetero_lab.shown.vocabulary import Vocabulary
 from hetero_lab.sources.records import Records
 from hetero_lab.wire.kinds import unwrapped
 
@@ -25,6 +27,7 @@ class Run:
         self.reading = reading
         self.index = index
         self.finished = False
+        self.vocabulary: type[Vocabulary] = LobeHub
         key, now = (reading.session.path, index), setup.clock(reading.session)
         self.export = setup.exports.get(key)
         self.dump = setup.dumps.get(key)

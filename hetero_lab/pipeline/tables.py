@@ -11,7 +11,6 @@ from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import started_at
 from hetero_lab.pipeline.verdict import Verdict
-from hetero_lab.shown.chat import call_id_of, scope_of
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Call, Ending, Usage
 from hetero_lab.wire.kinds import type_and_subtype
@@ -192,16 +191,16 @@ def adapted_rows(analysis: Analysis) -> Iterator[Row]:
         events, executor = judged.run.output.events, judged.run.executor
         forwarded = set(executor.forwarded) if executor else set()
         for seq, (event, line) in enumerate(zip(events, judged.lines, strict=True)):
-            data = event["data"]
+            told = judged.run.vocabulary.describe(event)
             yield (
                 first_seq + seq,
                 line,
-                event["type"],
-                as_count(event.get("stepIndex")),
-                as_text(data.get("chunkType")),
-                call_id_of(data),
-                scope_of(data) if "subagent" in data else MAIN,
-                dumps(data),
+                told.type,
+                told.step_index,
+                told.subtype,
+                told.call_id,
+                told.scope,
+                dumps(told.data),
                 seq in forwarded,
             )
         first_seq += len(events)

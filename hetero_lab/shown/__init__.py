@@ -1,1 +1,40 @@
-"""What an app showed, in neutral terms, paired with the wire facts behind it."""
+"""Shown events say what an app showed, whatever its own events look like.
+
+A vocabulary translates the app's events into these, and the checks compare them with the wire.
+"""
+
+from hetero_lab.shown.events import (
+    MessageStart,
+    Request,
+    Retry,
+    Session,
+    ShownEvent,
+    Subagent,
+    Text,
+    Todos,
+    ToolCall,
+    ToolEnd,
+    ToolResult,
+    ToolUpdate,
+    TurnEnd,
+    Usage,
+    Withdrawal,
+)
+
+__all__ = [
+    "MessageStart",
+    "Request",
+    "Retry",
+    "Session",
+    "ShownEvent",
+    "Subagent",
+    "Text",
+    "Todos",
+    "ToolCall",
+    "ToolEnd",
+    "ToolResult",
+    "ToolUpdate",
+    "TurnEnd",
+    "Usage",
+    "Withdrawal",
+]

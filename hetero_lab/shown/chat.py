@@ -1,28 +1,38 @@
-"""What a stream of unified events would show: bubbles, their text, tool calls and results."""
+"""The chat that an app's events would show: its messages, their text, calls and results."""
 
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from hetero_lab._util.values import Object, as_list, as_object, as_text, objects_in
-from hetero_lab.adapters.contract import Event
+from msgspec.structs import replace
+
+from hetero_lab._util.values import Object
+from hetero_lab.shown.events import (
+    MessageStart,
+    ShownEvent,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolUpdate,
+    TurnEnd,
+    Usage,
+    Withdrawal,
+)
+from hetero_lab.shown.vocabulary import Vocabulary
 from hetero_lab.wire.facts import MAIN, Voice
 
-TERMINAL_TYPES = ("agent_runtime_end", "error")
+Said = TypeVar("Said", bound=ShownEvent)
 _SEQ = attrgetter("seq")
 
 
-def scope_of(data: Object) -> str:
-    return as_text(as_object(data.get("subagent")).get("parentToolCallId")) or MAIN
+class At(NamedTuple, Generic[Said]):
+    """`seq` is the position of the app's event that this one was translated from."""
 
-
-def call_id_of(data: Object) -> str | None:
-    """The call that an event is about; for a cumulative list, its newest."""
-    listed = as_list(data.get("toolsCalling"))
-    payload = as_object(listed[-1] if listed else data.get("toolCalling"))
-    return as_text(data.get("toolCallId") or payload.get("id"))
+    seq: int
+    event: Said
 
 
 @dataclass(slots=True)
@@ -31,8 +41,8 @@ class Bubble:
 
     seq: int
     message_id: str | None = None
-    usage: tuple[int, Object] | None = None  # the last one wins, as it does in the database
-    listed: list[Any] = field(default_factory=list)
+    woken_by: str | None = None
+    usage: At[Usage] | None = None  # the last one wins
     call_ids: set[str] = field(default_factory=set)
 
 
@@ -44,7 +54,7 @@ class Chunks:
 
 @dataclass(slots=True)
 class Lane:
-    """One scope."""
+    """The messages of one scope."""
 
     bubbles: list[Bubble]
     chunks: dict[Voice, Chunks] = field(
@@ -55,89 +65,94 @@ class Lane:
         return bisect_right(self.bubbles, seq, lo=1, key=_SEQ) - 1
 
 
-class Mention(NamedTuple):
-    """An event about one call."""
-
-    seq: int
-    scope: str
-    data: Object  # the payload of an announcement, or the data of a result
-
-
 class Shown:
-    def __init__(self, events: Sequence[Event]) -> None:
-        self.events = events
+    """`events` are the app's own. The list may grow; `catch_up` then reads the new ones."""
+
+    def __init__(self, events: Sequence[Object], vocabulary: Vocabulary) -> None:
+        self.events, self.vocabulary = events, vocabulary
         self.lanes = {MAIN: Lane([Bubble(-1)])}
-        self.announcements: dict[str, list[Mention]] = {}  # once for each bubble that lists it
-        self.results: dict[str, list[Mention]] = {}
-        self.run_usage: list[int] = []
-        self.terminals: list[int] = []
-        texts, thoughts = self.lanes[MAIN].chunks.values()
-        for seq, event in enumerate(events):
-            data = event["data"]
-            # Most events are plain deltas.
-            if len(data) == 2 and (voice := data.get("chunkType")) in ("text", "reasoning"):
-                main, key = (texts, "content") if voice == "text" else (thoughts, "reasoning")
-                text = data.get(key)
-                if text and isinstance(text, str) and event["type"] == "stream_chunk":
-                    main.texts.append(text)
-                    main.seqs.append(seq)
-            elif (kind := event["type"]) not in ("stream_end", "tool_start", "tool_end"):
-                self._add(seq, kind, data)
+        # Once for each message that shows the call, with its latest name and input.
+        self.announcements: dict[str, list[At[ToolCall]]] = {}
+        self.results: dict[str, list[At[ToolResult]]] = {}
+        self.silent: list[int] = []  # the events that show nothing
+        self._others: defaultdict[type, list[At[Any]]] = defaultdict(list)
+        self._read = 0
+        self.catch_up()
 
-    def _add(self, seq: int, kind: str, data: Object) -> None:
-        scope = scope_of(data) if "subagent" in data else MAIN
-        if kind == "stream_chunk":
-            self._add_chunk(seq, scope, data)
-        elif kind == "tool_result":
-            call_id = as_text(data.get("toolCallId")) or ""
-            self.results.setdefault(call_id, []).append(Mention(seq, scope, data))
-        elif kind == "step_complete":
-            usage = data.get("usage")
-            if data.get("phase") == "result_usage":
-                self.run_usage.append(seq)
-            elif isinstance(usage, dict) and scope in self.lanes:
-                self.lanes[scope].bubbles[-1].usage = (seq, usage)
-        elif kind == "stream_start" and scope == MAIN:
-            self._add_start(seq, data)
-        elif kind in TERMINAL_TYPES and scope == MAIN:
-            self.terminals.append(seq)
+    def all(self, kind: type[Said]) -> list[At[Said]]:
+        """The events of any kind but text, calls and results, in order."""
+        return self._others[kind]
 
-    def _add_start(self, seq: int, data: Object) -> None:
-        bubbles, message_id = self.lanes[MAIN].bubbles, as_text(data.get("messageId"))
+    @property
+    def terminals(self) -> list[int]:
+        return [end.seq for end in self.all(TurnEnd)]
+
+    def catch_up(self) -> None:
+        translate, main = self.vocabulary.translate, self.lanes[MAIN].chunks
+        for seq in range(self._read, len(self.events)):
+            said = None
+            for said in translate(self.events[seq]):
+                # Most events are plain deltas.
+                if (
+                    type(said) is Text
+                    and said.scope == MAIN
+                    and not (said.message_id or said.replaces)
+                ):
+                    chunks = main[said.voice]
+                    chunks.texts.append(said.text)
+                    chunks.seqs.append(seq)
+                else:
+                    self._add(seq, said)
+            if said is None:
+                self.silent.append(seq)
+        self._read = len(self.events)
+
+    def _add(self, seq: int, said: ShownEvent) -> None:
+        if isinstance(said, Text):
+            lane = self._enter(seq, said.scope, said.message_id)
+            chunks, text = lane.chunks[said.voice], said.text
+            chunks.texts.append(_beyond(chunks, lane.bubbles[-1], text) if said.replaces else text)
+            chunks.seqs.append(seq)
+        elif isinstance(said, ToolCall):
+            bubble = self._enter(seq, said.scope, said.message_id).bubbles[-1]
+            if said.id in bubble.call_ids:
+                self._update(said)
+            else:
+                bubble.call_ids.add(said.id)
+                self.announcements.setdefault(said.id, []).append(At(seq, said))
+        elif isinstance(said, ToolResult):
+            self.results.setdefault(said.id, []).append(At(seq, said))
+        else:
+            self._others[type(said)].append(At(seq, said))
+            if isinstance(said, MessageStart):
+                self._start(seq, said)
+            elif isinstance(said, ToolUpdate):
+                self._update(said)
+            elif isinstance(said, Usage) and said.of == "message" and said.scope in self.lanes:
+                self.lanes[said.scope].bubbles[-1].usage = At(seq, said)
+            elif isinstance(said, Withdrawal) and (own := self.lanes.get(said.scope)):
+                for chunks in own.chunks.values():
+                    first = bisect_right(chunks.seqs, own.bubbles[-1].seq - 1)
+                    del chunks.texts[first:], chunks.seqs[first:]
+
+    def _update(self, update: ToolCall | ToolUpdate) -> None:
+        given = {key: getattr(update, key) for key in ("name", "input", "title")}
+        changes = {key: value for key, value in given.items() if value is not None}
+        if changes and (found := self.announcements.get(update.id)):
+            found[-1] = At(found[-1].seq, replace(found[-1].event, **changes))
+
+    def _start(self, seq: int, start: MessageStart) -> None:
+        if start.scope not in self.lanes:
+            self._enter(seq, start.scope, start.id)
+            return
+        bubbles = self.lanes[start.scope].bubbles
         last = bubbles[-1]
-        if not data.get("newStep"):
-            last.message_id = last.message_id or message_id
-        elif not (message_id and message_id == last.message_id and seq == last.seq + 1):
-            bubbles.append(Bubble(seq, message_id))  # but not for the same event, sent twice
+        if not start.opens:
+            last.message_id = last.message_id or start.id
+        elif not (start.id and start.id == last.message_id and seq == last.seq + 1):
+            bubbles.append(Bubble(seq, start.id, start.woken_by))  # but not if it is sent twice
 
-    def _add_chunk(self, seq: int, scope: str, data: Object) -> None:
-        kind = data.get("chunkType")
-        if kind == "text" or kind == "reasoning":
-            text = data.get("content" if kind == "text" else "reasoning")
-            if text and isinstance(text, str):
-                lane = self._enter(seq, scope, data)
-                chunks = lane.chunks[kind]
-                if data.get("snapshotMode") == "replace":
-                    text = _beyond_snapshot(chunks, lane.bubbles[-1], text)
-                chunks.texts.append(text)
-                chunks.seqs.append(seq)
-        elif kind == "tools_calling" and (listed := as_list(data.get("toolsCalling"))):
-            bubble = self._enter(seq, scope, data).bubbles[-1]
-            known = len(bubble.listed)
-            for payload in objects_in(
-                listed[known:] if listed[:known] == bubble.listed else listed
-            ):
-                call_id = as_text(payload.get("id"))
-                if call_id and call_id not in bubble.call_ids:
-                    bubble.call_ids.add(call_id)
-                    self.announcements.setdefault(call_id, []).append(Mention(seq, scope, payload))
-            bubble.listed = listed
-
-    def _enter(self, seq: int, scope: str, data: Object) -> Lane:
-        """A subagent has no start events: a new message id is its boundary."""
-        if scope == MAIN:
-            return self.lanes[MAIN]
-        message_id = as_text(data["subagent"].get("subagentMessageId")) or None
+    def _enter(self, seq: int, scope: str, message_id: str | None) -> Lane:
         lane = self.lanes.get(scope)
         if lane is None:
             lane = self.lanes[scope] = Lane([Bubble(seq, message_id)])
@@ -146,8 +161,9 @@ class Shown:
         return lane
 
 
-def _beyond_snapshot(chunks: Chunks, bubble: Bubble, snapshot: str) -> str:
-    first = bisect_right(chunks.seqs, bubble.seq)
+def _beyond(chunks: Chunks, bubble: Bubble, snapshot: str) -> str:
+    """What a snapshot adds to the text of its message."""
+    first = bisect_right(chunks.seqs, bubble.seq - 1)
     so_far = "".join(chunks.texts[first:])
     if snapshot.startswith(so_far) or so_far.startswith(snapshot):
         return snapshot[len(so_far) :]

@@ -3,12 +3,10 @@
 from bisect import bisect_right
 from itertools import accumulate
 
-from hetero_lab.shown.chat import call_id_of
+from hetero_lab.shown.events import MessageStart, ToolEnd, ToolUpdate, TurnEnd, Usage
 from hetero_lab.shown.match import Match
 from hetero_lab.shown.text import TextMatch
 from hetero_lab.wire.facts import MAIN, Passage
-
-_LEAD_INS = ("stream_end", "visible_output_end")
 
 
 def align(match: Match) -> dict[int, int]:
@@ -18,14 +16,15 @@ def align(match: Match) -> dict[int, int]:
         _align_chunks(text, lines)
     _align_calls(match, lines)
     _align_steps(match, lines)
-    _align_terminals(match, lines)
-    events = match.shown.events
-    for seq in reversed(range(len(events) - 1)):
-        event, following = events[seq], events[seq + 1]
-        leads_in = event["type"] in _LEAD_INS or event["data"].get("phase") == "result_usage"
-        ends_something = following["type"] not in ("stream_chunk", "tool_result", "tool_start")
-        if leads_in and ends_something and seq + 1 in lines:
+    _align_ends(match, lines)
+    # An event that only prepares the start or end of a message comes of the same line.
+    shown = match.shown
+    totals = {seq for seq, usage in shown.all(Usage) if usage.of == "turn"}
+    edges = {*shown.terminals, *(seq for seq, _ in shown.all(MessageStart))}
+    for seq in sorted({*shown.silent, *totals} - lines.keys(), reverse=True):
+        if seq + 1 in edges and seq + 1 in lines:
             lines[seq] = lines[seq + 1]
+            edges.add(seq)
     return lines
 
 
@@ -46,44 +45,39 @@ def _align_chunks(text: TextMatch, lines: dict[int, int]) -> None:
 
 
 def _align_calls(match: Match, lines: dict[int, int]) -> None:
-    facts, events = match.facts, match.shown.events
-    first_listed = {(found[0].seq, call_id) for call_id, found in match.shown.announcements.items()}
-    for seq, event in enumerate(events):
-        kind = event["type"]
-        if kind not in ("tool_start", "tool_result", "tool_end", "stream_chunk"):
-            continue
-        call_id = call_id_of(event["data"])
-        if call_id is None:
-            continue
-        call, other = facts.calls.get(call_id), facts.other_items.get(call_id)
-        line = None
-        if kind == "tool_start" or (seq, call_id) in first_listed:
-            line = call.line if call else other.line if other else None
-        elif kind == "tool_result" and call and call.name != "todo_list":  # which may be held back
-            line = call.result_line
-        elif (kind == "tool_result" and other and events[seq - 1]["type"] == "tool_start") or (
-            kind == "tool_end" and events[seq - 1]["type"] == "tool_result"
-        ):
-            line = lines.get(seq - 1)
-        if kind == "tool_end" and not line and call and "payload" in event["data"]:
-            line = call.result_line if call.name != "todo_list" else None
-        if line:
-            lines[seq] = line
+    facts, shown = match.facts, match.shown
+    started = [(seq, update.id) for seq, update in shown.all(ToolUpdate)]
+    for seq, call_id in [
+        *((found[0].seq, id) for id, found in shown.announcements.items()),
+        *started,
+    ]:
+        if origin := facts.calls.get(call_id) or facts.other_items.get(call_id):
+            lines[seq] = origin.line
+    for call_id, results in shown.results.items():
+        call = facts.calls.get(call_id)
+        for seq, _ in results:
+            if call and call.result_line and not call.is_optional:  # else it may be held back
+                lines[seq] = call.result_line
+            elif call_id in facts.other_items and (seq - 1, call_id) in started:
+                lines[seq] = lines[seq - 1]
+    for seq, end in shown.all(ToolEnd):
+        results, call = shown.results.get(end.id, []), facts.calls.get(end.id)
+        if results and results[-1].seq == seq - 1 and seq - 1 in lines:
+            lines[seq] = lines[seq - 1]
+        elif call and call.result_line and not call.is_optional:
+            lines[seq] = call.result_line
 
 
 def _align_steps(match: Match, lines: dict[int, int]) -> None:
-    facts, events = match.facts, match.shown.events
+    facts = match.facts
     steps = {step.message_id: step for step in facts.steps if step.scope == MAIN}
     first_lines = {step.first_line for step in facts.steps if step.message_id is None}
     openings = []
-    for seq, event in enumerate(events):
-        if event["type"] != "stream_start":
-            continue
-        message_id = event["data"].get("messageId")
-        if isinstance(message_id, str):
-            if step := steps.get(message_id):
+    for seq, start in match.shown.all(MessageStart):
+        if start.id is not None:
+            if step := steps.get(start.id):
                 lines[seq] = step.first_line
-        elif not event["data"].get("newStep"):
+        elif not start.opens:
             openings.append(seq)
         elif lines.get(seq + 1) in first_lines:
             lines[seq] = lines[seq + 1]
@@ -93,17 +87,16 @@ def _align_steps(match: Match, lines: dict[int, int]) -> None:
         step = steps.get(bubble.message_id) if bubble.message_id else None
         if bubble.usage and step and step.usage:
             seq, usage = bubble.usage
-            if usage.get("totalOutputTokens") == step.usage.output_tokens:
+            if usage.output_tokens == step.usage.output_tokens:
                 lines[seq] = step.usage.line
 
 
-def _align_terminals(match: Match, lines: dict[int, int]) -> None:
-    if len(match.shown.terminals) != len(match.facts.terminals):
+def _align_ends(match: Match, lines: dict[int, int]) -> None:
+    ends, terminals = match.shown.all(TurnEnd), match.facts.terminals
+    if len(ends) != len(terminals):
         return
-    for seq, terminal in zip(match.shown.terminals, match.facts.terminals, strict=True):
-        event = match.shown.events[seq]
-        said = (event["data"].get(key) for key in ("message", "stderr"))
-        if event["type"] == "agent_runtime_end":
+    for (seq, end), terminal in zip(ends, terminals, strict=True):
+        if end.outcome != "failed":
             lines[seq] = terminal.line
-        elif terminal.text and terminal.text in said:
+        elif terminal.text and terminal.text in (end.message or ""):
             lines[seq] = terminal.first_said or terminal.line

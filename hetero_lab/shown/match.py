@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from hetero_lab._util.values import as_text
-from hetero_lab.adapters.contract import Event, Output
 from hetero_lab.shown.chat import Bubble, Chunks, Lane, Shown
 from hetero_lab.shown.text import TextMatch
 from hetero_lab.wire.facts import MAIN, Call, Facts, Passage, Step, Voice
 
 _VOICES: tuple[Voice, ...] = ("text", "reasoning")
+_TELLING_START = 20
 _TELLING_LENGTH = 4  # shorter chunks occur in any scope by chance
 
 
@@ -30,9 +29,9 @@ class Mark(NamedTuple):
 
 
 class Match:
-    def __init__(self, facts: Facts, events: Sequence[Event]) -> None:
+    def __init__(self, facts: Facts, shown: Shown) -> None:
         self.facts = facts
-        self.shown = Shown(events)
+        self.shown = shown
         self.content: defaultdict[str, list[Passage | Call]] = defaultdict(list)
         for content in facts.content:
             self.content[content.step.scope].append(content)
@@ -62,18 +61,21 @@ class Match:
                 )
         for call_id, (first, *_) in self.shown.announcements.items():
             call = self.facts.calls.get(call_id)
-            if call_id not in self._reused and (call is None or call.step.scope == first.scope):
-                marks[first.scope].append(Mark(first.seq, call))
+            if call_id not in self._reused and (
+                call is None or call.step.scope == first.event.scope
+            ):
+                marks[first.event.scope].append(Mark(first.seq, call))
         return {scope: sorted(found, key=lambda mark: mark.seq) for scope, found in marks.items()}
 
     def _misplaced_calls(self) -> list[Misplaced]:
+        shown = self.shown
         return [
-            Misplaced(call, mention.scope)
-            for mentions in (self.shown.announcements, self.shown.results)
-            for call_id, found in mentions.items()
-            if (call := self.facts.calls.get(call_id)) and call_id not in self._reused
-            for mention in found
-            if mention.scope != call.step.scope
+            Misplaced(call, event.scope)
+            for call_id, call in self.facts.calls.items()
+            if call_id not in self._reused
+            for mentions in (shown.announcements.get(call_id), shown.results.get(call_id))
+            for _, event in mentions or ()
+            if event.scope and event.scope != call.step.scope
         ]
 
     def _passages(self, scope: str, voice: Voice) -> list[Passage]:
@@ -94,7 +96,7 @@ class Match:
                 seqs.append(bubbles[step.message_id])
             if isinstance(content, Call):
                 announced = self.shown.announcements.get(content.id, [])
-                seqs += [mention.seq for mention in announced[:1] if mention.scope == scope]
+                seqs += [mention.seq for mention in announced[:1] if mention.event.scope == scope]
             for seq in seqs:
                 if not anchors or seq > anchors[-1][1]:
                     anchors.append((passed, seq))
@@ -138,12 +140,25 @@ def _is_optional(shown: Shown, passage: Passage) -> bool:
     return passage.step.state != "complete" or passage.item_id in shown.announcements
 
 
-def facts_from_events(output: Output) -> Facts:
+def facts_from_events(shown: Shown, lines: Sequence[int | None]) -> Facts:
     """Enough to check that the events agree with each other and with the rows, and no more."""
     facts = Facts()
-    for call_id, (first, *_) in Shown(output.events).announcements.items():
-        line = output.lines[first.seq] or 0
-        step = Step(first.scope, 0, None, line, line, "")
-        name = as_text(first.data.get("apiName"))
+    for call_id, (first, *_) in shown.announcements.items():
+        line = lines[first.seq] or 0
+        step = Step(first.event.scope, 0, None, line, line, "")
+        name = first.event.name
         facts.calls[call_id] = Call(call_id, name, step, line, firm_outcome=False)
     return facts
+
+
+def take_owner(calls: list[Call], content: str) -> Call | None:
+    """Remove and return the call that a result without a usable id most likely answers."""
+    # Adapters word for themselves what is not text on the wire.
+    reworded = [call for call in calls if call.result_summary[:1] in ("", "[")]
+    for length in (None, _TELLING_START):
+        starts = ((call, call.result_summary[:length]) for call in calls)
+        if owner := next((c for c, start in starts if start and content.startswith(start)), None):
+            break
+    if owner := owner or next(iter(reworded), None):
+        calls.remove(owner)
+    return owner

@@ -4,7 +4,6 @@ from functools import cached_property
 
 from hetero_lab._util.values import Object, as_object, as_text, cut, objects_in
 from hetero_lab.lobehub.exports import message_id_of
-from hetero_lab.shown.chat import call_id_of
 from hetero_lab.widgets.model.events import PlacedRun
 from hetero_lab.widgets.model.labels import arguments_gist, as_shown, gist
 from hetero_lab.widgets.model.snapshot import Snapshot
@@ -64,7 +63,8 @@ class Chat:
     def _answered_late(self, rows: list[Object], line: int, seq: int) -> list[Object]:
         """Rows that this line is about, though they have left the window."""
         events = (self._run.events[at] for at in self._run.seqs_between(line, line))
-        keys = {("call", call_id_of(event["data"])) for event in events}
+        describe = self._run.judged.run.vocabulary.describe
+        keys = {("call", describe(event).call_id) for event in events}
         ids = {self._replayed_by_key[key]["id"] for key in keys if key in self._replayed_by_key}
         missing = sorted(ids - {row["id"] for row in rows})
         found = (self._history.row_at(row_id, seq) for row_id in missing if self._history)

@@ -69,11 +69,11 @@ class Joins:
     def _row(self, join: Join) -> Object:
         run, call_id, call = join
         announced = run.judged.match.shown.announcements.get(call_id)
-        payload = announced[0].data if announced else {}
+        shown = announced[0].event if announced else None
         return {
             "call": call_id,
-            "name": cut(as_shown(call.name if call else payload.get("apiName"))),
-            "gist": arguments_gist(call.input if call else payload.get("arguments")),
+            "name": cut(as_shown(call.name if call else shown and shown.name)),
+            "gist": arguments_gist(call.input if call else shown and shown.input),
             "scope": self._snapshot.scope_name(call.step.scope) if call else "",
             "outcome": call and call.outcome,
             "row": run.judged.tool_rows.row_of.get(call_id, {}).get("id"),
@@ -117,7 +117,7 @@ def _hop(line: object, expected: object, otherwise: int | None) -> Hop:
 
 def _is_filled(join: Join, row: Object) -> bool:
     judged = join.run.judged
-    has_content = judged.match.shown.results[join.call_id][-1].data.get("content")
+    has_content = judged.match.shown.results[join.call_id][-1].event.content
     entry = judged.tool_rows.entries.get((as_text(row.get("parentId")), join.call_id), {})
     rows = judged.run.rows
     is_linked = entry.get("result_msg_id") == row["id"] or not rows.has_every_row

@@ -4,7 +4,6 @@ from itertools import groupby
 
 from hetero_lab._util.values import Object, as_text, cut
 from hetero_lab.checks.finding import SEVERITIES
-from hetero_lab.shown.chat import scope_of
 from hetero_lab.widgets.model.events import PlacedRun
 from hetero_lab.widgets.model.labels import event_label, gist, record_kind
 from hetero_lab.widgets.model.paging import page
@@ -58,5 +57,5 @@ def _events(snapshot: Snapshot, first: int, last: int) -> list[Object] | None:
 
 
 def _marks(run: PlacedRun, seq: int) -> dict[str, bool]:
-    in_subagent = scope_of(run.events[seq]["data"]) != MAIN
+    in_subagent = run.judged.run.vocabulary.describe(run.events[seq]).scope != MAIN
     return {"subagent": in_subagent, "placed": run.judged.lines[seq] is not None}

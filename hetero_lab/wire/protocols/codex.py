@@ -64,7 +64,9 @@ class ItemReader(WireReader):
         if earlier:
             self._reused(earlier, line)
         self._tool_activity = True
-        return self._new_call(call_id, name, self._current(line), line, item)
+        call = self._new_call(call_id, name, self._current(line), line, item)
+        call.is_optional = name == "todo_list"
+        return call
 
     def _finish_call(self, call: Call, line: int, item: Object, output: str) -> None:
         exit_code = item.get("exit_code", item.get("exitCode"))

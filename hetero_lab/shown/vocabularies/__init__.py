@@ -1,0 +1,1 @@
+"""Each module translates the events of one app vocabulary into shown events."""
