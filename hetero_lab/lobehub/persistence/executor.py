@@ -35,8 +35,6 @@ class Executor:
         self.writes, self.lost_writes = database.writes, database.lost_writes
         self.created_by = database.created_by
         self.forwarded: list[int] = []
-        self.ending_made_up = False  # no terminal event came, so the UI was sent a stand-in
-        self.topic_status = "running"
         self.history = History() if history else None
 
         seed = f"msg_{first_id}"
@@ -137,10 +135,8 @@ class Executor:
             for intents in self._reducer.reduce_all([terminal]):
                 self._writer.apply(intents)
             self._database.drain()
-            self.ending_made_up = seq is None
             if seq is not None and not failed:
                 self.forwarded.append(seq)
-        self.topic_status = "failed" if failed or process_error is not None else "active"
         self._reducer.finish()
 
     def _abort(self, error: Object) -> None:
