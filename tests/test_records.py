@@ -12,6 +12,7 @@ from support import assistant, codes, errors, init, result, sample_events, write
 
 import hetero_lab as hl
 from hetero_lab._util import limits
+from hetero_lab.sources.app_output import objects_of
 
 EVENTS = sample_events("cjk-emoji")
 LINES = [json.dumps(event, ensure_ascii=False, separators=(",", ":")) for event in EVENTS]
@@ -176,3 +177,42 @@ def test_a_stray_brace_is_not_taken_for_part_of_a_prefix(tmp_path):
 def test_events_after_a_long_build_log_are_found(clean, tmp_path):
     write_lines(tmp_path / "ci.log", ["npm warn deprecated"] * 20_000 + LINES)
     assert hl.load(tmp_path).adapted["data"].equals(clean.adapted["data"])
+
+
+SENT = [{"type": "start"}, {"type": "text", "delta": "data: é\u2028", "in": {"type": "x"}}]
+DATA = [*(json.dumps(event, ensure_ascii=False) for event in SENT), "[DONE]"]
+BODY = "".join(f"data: {data}\n\n" for data in DATA)
+HEADERS = 'HTTP/2 200\ncontent-type: text/event-stream\nnel: {"max_age":1}\n\n'
+HAR_ENTRY = {"response": {"content": {"mimeType": "text/event-stream", "text": BODY}}}
+TWO_BODIES = {
+    "curl": BODY * 2,
+    "curl -i": (HEADERS + BODY).replace("\n", "\r\n") * 2,
+    "no space": BODY.replace("\ndata: ", "\ndata:") * 2,
+    "fields": ("retry: 5\n" + BODY.replace("\ndata:", '\n: {"a":1}\nid: 7\nevent: e\ndata:')) * 2,
+    "pasted": BODY.strip() + "\n" + BODY.strip(),
+    "pasted on one line": BODY.strip() * 2,
+    "no blank lines": BODY.replace("\n\n", "\n") * 2,
+    "several data lines": BODY.replace('"in": {"type": "x"}', '"in":\ndata: {"type": "x"}\ndata: ')
+    * 2,
+    "timestamps": "".join(f"09:00:01 data: {data}\n\n" for data in DATA) * 2,
+    "named": BODY.replace('data: {"type": "start"}', "event: start\ndata: {}") * 2,
+    "network panel": "".join(f"message\t{data}\t09:00:01.123\n" for data in DATA) * 2,
+    "har": json.dumps({"log": {"entries": [HAR_ENTRY, {"response": {}}, HAR_ENTRY]}}, indent=2),
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", TWO_BODIES)
+def test_server_sent_events_as_people_save_them(form, encoding, tmp_path):
+    (tmp_path / "e.sse").write_bytes(TWO_BODIES[form].encode(encoding))
+    found = list(objects_of(str(tmp_path / "e.sse"), may_end_torn=False))
+    assert found == [*SENT, {"type": "[DONE]"}] * 2
+
+
+def test_a_damaged_server_sent_event_is_refused_unless_it_is_the_last(tmp_path):
+    path = tmp_path / "e.sse"
+    path.write_text(BODY + 'data: {"type":"te', encoding="utf-8")
+    assert len(list(objects_of(str(path), may_end_torn=True))) == 3
+    path.write_text(BODY + 'data: {"type":"te\n\n' + BODY, encoding="utf-8")
+    with pytest.raises(hl.TraceError, match=r"e\.sse:7: .* breaks off"):
+        list(objects_of(str(path), may_end_torn=True))

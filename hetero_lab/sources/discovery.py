@@ -7,6 +7,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 
 from hetero_lab._util.errors import TraceError
@@ -21,6 +22,7 @@ Paths = PathLike | Iterable[PathLike] | None
 Entries = dict[str, str | File]
 
 _SKIPPED_FOLDERS = {".git", ".venv", ".dumps", ".ipynb_checkpoints", "node_modules", "__MACOSX"}
+_PARTS_OF_A_SESSION = {".app", "native"}  # the app's own output, and the CLI's own transcripts
 _UNLISTED = Unlisted()
 _JSON_LINES = (".jsonl", ".ndjson")
 _MAYBE_A_CAPTURE = (".json", ".log", ".txt", ".out")
@@ -95,7 +97,10 @@ def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
         yield Session(os.path.basename(folder), File(folder, 0), problem=str(error))
         return
     yield from _sessions_in(folder, files, loose=True)
+    is_session = any(_is_session_stdout(name.removesuffix(".gz")) for name in files)
     for entry in folders:
+        if is_session and entry.name in _PARTS_OF_A_SESSION:
+            continue
         if entry.is_symlink():
             target = os.path.realpath(entry.path)
             is_loop = Path(folder).resolve().is_relative_to(target)
@@ -181,8 +186,15 @@ def _in_archive(archive: Session) -> Iterator[Session]:
         archive.problem = str(error)
     if archive.problem:
         yield archive
+    parts = {
+        f"{folder}/{part}"
+        for folder, files in folders.items()
+        if any(_is_session_stdout(name.removesuffix(".gz")) for name in files)
+        for part in _PARTS_OF_A_SESSION
+    }
     for folder in sorted(folders):
-        yield from _sessions_in(folder, dict(sorted(folders[folder].items())), loose=True)
+        if parts.isdisjoint(accumulate(folder.split("/"), "{}/{}".format)):
+            yield from _sessions_in(folder, dict(sorted(folders[folder].items())), loose=True)
 
 
 def _session(name: str, entry: str | File, side_files: Entries | Unlisted | None) -> Session:
