@@ -1,0 +1,298 @@
+"""This decodes what an agent sends over the Agent Client Protocol, and judges nothing.
+
+ACP is both a wire and an app's vocabulary, and both readings are built on this one.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
+from hetero_lab.wire.facts import MAIN, Todo, Usage, Voice
+
+VOICES: dict[str, Voice] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
+_TODO_STATUSES = ("pending", "in_progress", "completed")
+
+
+@dataclass(slots=True, eq=False)
+class CallState:
+    """A call as it stands after all of its partial updates so far."""
+
+    id: str
+    scope: str
+    name: str | None = None
+    title: str | None = None
+    kind: str | None = None
+    status: str | None = None
+    input: Any = None
+    raw_output: Any = None
+    content: list[Object] = field(default_factory=list)  # of its output, not its description
+    terminal: list[str] = field(default_factory=list)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status in ("completed", "failed")
+
+    @property
+    def output(self) -> str:
+        """The fullest text of the result. `content` is often a dressed-up copy of `rawOutput`."""
+        raw = self.raw_output
+        inner = as_object(raw).get("formatted_output") or as_object(raw).get("output")
+        text = "".join(self.terminal) or text_of(inner or raw) or text_of(self.content)
+        said = as_object(raw)
+        streams = (as_text(said.get(key)) for key in ("content", "stdout", "stderr", "message"))
+        return text or "\n".join(filter(None, streams))
+
+    @property
+    def attachments(self) -> tuple[str, ...]:
+        """The kinds of the result's parts that are no text."""
+        blocks = (as_object(part.get("content")) or part for part in self.content)
+        return tuple(kind for block in blocks if (kind := block.get("type")) in ("image", "audio"))
+
+
+class Opened(NamedTuple):
+    """A session is ready for prompts. A loaded one may not repeat its id."""
+
+    session_id: str | None
+    model: str | None
+
+
+class Chunk(NamedTuple):
+    scope: str
+    voice: Voice
+    text: str
+    message_id: str | None
+    update: Object
+
+
+class CallUpdate(NamedTuple):
+    call: CallState
+    is_new: bool
+    ends: bool  # this update is the result; more can follow it
+    update: Object
+
+
+class Plan(NamedTuple):
+    scope: str
+    todos: list[Todo]
+
+
+class Subagent(NamedTuple):
+    """A child session stands in for the call that started it. `scope` is that call's id."""
+
+    parent_scope: str
+    scope: str
+    title: str | None
+    prompt: str | None
+
+
+class Asked(NamedTuple):
+    """The agent sends a request to its client."""
+
+    id: Any
+    method: str
+    call_id: str | None
+    params: Object
+
+
+class Answered(NamedTuple):
+    """The response to a prompt. `usage_of` reads its usage."""
+
+    stop_reason: str
+    result: Object
+
+
+class Failed(NamedTuple):
+    """An error response. It does not name its request."""
+
+    code: int | None
+    text: str  # the message, and the reason in `data`
+    data: Object
+    in_setup: bool  # no session is ready, so it cannot be a prompt's
+
+
+class Other(NamedTuple):
+    """Any other live update, such as `usage_update` or a vendor's own."""
+
+    scope: str
+    kind: str
+    update: Object
+
+
+class Replayed(NamedTuple):
+    """An update that tells of an earlier run, or that was already delivered."""
+
+    kind: str
+
+
+Event = Opened | Chunk | CallUpdate | Plan | Subagent | Asked | Answered | Failed | Other | Replayed
+
+
+class Decoder:
+    """One instance decodes the agent's messages of one process, in order."""
+
+    def __init__(self, methods: Mapping[Any, str] | None = None) -> None:
+        self.methods = methods or {}  # of the client's requests by id, if they were recorded
+        self.calls: dict[str, CallState] = {}
+        self.is_loading = False  # `session/load` replays the history before its response
+        self._may_sign_in = False
+        self._sessions: dict[str | None, str] = {}  # the scope of each
+        self._announced: dict[str | None, tuple[str, str | None]] = {}  # parent scope and title
+        self._event_ids: set[str] = set()
+        self._plans: dict[tuple[str, str | None], list[Todo]] = {}
+
+    def decode(self, message: Object) -> Sequence[Event]:
+        method, params = message.get("method"), as_object(message.get("params"))
+        if not isinstance(method, str):
+            return self._response(message) if "id" in message else ()
+        if "id" in message:
+            call_id = as_text((as_object(params.get("toolCall")) or params).get("toolCallId"))
+            return [Asked(message["id"], method, call_id, params)]
+        update = as_object(params.get("update"))
+        kind = update.get("sessionUpdate")
+        if not isinstance(kind, str):
+            return ()
+        session = as_text(params.get("sessionId"))
+        self._may_sign_in = False
+        if kind == "user_message_chunk" and self._sessions and session not in self._sessions:
+            self.is_loading = self.is_loading or session not in self._announced
+        if self.is_loading or ("_meta" in params and self._is_repeat(as_object(params["_meta"]))):
+            self._sessions.setdefault(session, MAIN)
+            return [Replayed(kind)]
+        if session in self._announced and (kind in VOICES or kind.startswith("tool_call")):
+            child = self._adopt(session, None, None)  # no message has named its call
+            return [child, *self._update(child.scope, kind, update)]
+        return self._update(self._sessions.get(session, MAIN), kind, update)
+
+    def _is_repeat(self, meta: Object) -> bool:
+        event_id = as_text(meta.get("eventId"))
+        is_repeat = meta.get("isReplay") is True or event_id in self._event_ids
+        if event_id:
+            self._event_ids.add(event_id)
+        return is_repeat
+
+    def _response(self, message: Object) -> Sequence[Event]:
+        result, request = as_object(message.get("result")), message["id"]
+        method = self.methods.get(request) if isinstance(request, int | str) else None
+        may_sign_in, self._may_sign_in = self._may_sign_in, False
+        if isinstance(error := message.get("error"), dict):
+            in_setup = method != "session/prompt" if method else self.is_loading
+            data = as_object(error.get("data"))
+            reason = as_text(error.get("data")) or as_text(data.get("details"))
+            text = ": ".join(filter(None, (as_text(error.get("message")), reason)))
+            return [Failed(as_count(error.get("code")), text, data, in_setup)]
+        if "protocolVersion" in result:
+            self.is_loading, self._may_sign_in = True, bool(result.get("authMethods"))
+        elif reason := as_text(result.get("stopReason")):
+            self.is_loading = False
+            return [Answered(reason, result)]
+        elif method == "authenticate" or (
+            may_sign_in and not method and result.keys() <= {"_meta"}
+        ):
+            pass
+        elif "sessionId" in result or (self.is_loading and "sessions" not in result):
+            self.is_loading = False
+            if session := as_text(result.get("sessionId")):
+                self._sessions[session] = MAIN
+            return [Opened(session or next(reversed(self._sessions), None), model_of(result))]
+        return ()
+
+    def _update(self, scope: str, kind: str, update: Object) -> Sequence[Event]:
+        if "_meta" in update:
+            claude = as_object(as_object(update["_meta"]).get("claudeCode"))
+            scope = as_text(claude.get("parentToolUseId")) or scope
+        if voice := VOICES.get(kind):
+            text = text_of(update.get("content"))
+            return [Chunk(scope, voice, text, as_text(update.get("messageId")), update)]
+        if kind in ("tool_call", "tool_call_update") and as_text(update.get("toolCallId")):
+            return [self._merge(scope, update)]
+        if kind in ("plan", "plan_update", "plan_removed"):
+            plan = as_object(update.get("plan")) or update
+            if plan.get("type") != "markdown":
+                self._plans[scope, as_text(plan.get("planId"))] = todos_of(plan.get("entries"))
+                lists = (todos for (owner, _), todos in self._plans.items() if owner == scope)
+                return [Plan(scope, [todo for todos in lists for todo in todos])]
+        elif kind == "subagent_update" and as_text(update.get("sessionId")) not in self._sessions:
+            child = as_text(update.get("sessionId"))
+            self._announced.setdefault(child, (scope, as_text(update.get("title"))))
+        elif (child := as_text(update.get("recipientSessionId"))) and child in self._announced:
+            # The first message to a child has the id of the call that started it.
+            call_id = (as_text(update.get("messageId")) or "").partition(":")[0]
+            return [self._adopt(child, call_id, text_of(update.get("content")) or None)]
+        return [Other(scope, kind, update)]
+
+    def _adopt(self, session: str | None, call_id: str | None, prompt: str | None) -> Subagent:
+        parent, title = self._announced.pop(session)
+        scope = self._sessions[session] = call_id or session or "subagent"
+        return Subagent(parent, scope, title, prompt)
+
+    def _merge(self, scope: str, update: Object) -> CallUpdate:
+        call_id, status = update["toolCallId"], as_text(update.get("status"))
+        call = self.calls.get(call_id)
+        is_opening = update["sessionUpdate"] == "tool_call"
+        # Some agents open a call twice, so only an id whose call has ended is used anew.
+        is_new = call is None or (is_opening and call.has_ended and status != call.status)
+        if call is None or is_new:
+            call = self.calls[call_id] = CallState(call_id, scope)
+        had_ended, meta = call.has_ended, as_object(update.get("_meta"))
+        named = update.get("name") or as_object(meta.get("claudeCode")).get("toolName")
+        call.name = as_text(named) or call.name
+        call.title = as_text(update.get("title")) or call.title
+        call.kind = as_text(update.get("kind")) or call.kind
+        if status and (not had_ended or status in ("completed", "failed")):
+            call.status = status
+        if (arguments := update.get("rawInput", update.get("parameters"))) is not None:
+            call.input = arguments
+        if (output := update.get("rawOutput", update.get("output"))) is not None:
+            call.raw_output = output
+        is_running = call.status != "pending" and not is_opening
+        if isinstance(update.get("content"), list) and (call.has_ended or is_running):
+            call.content = objects_in(update["content"])
+        for key in ("terminal_output_delta", "terminal_output"):
+            if data := as_text(as_object(meta.get(key)).get("data")):
+                call.terminal.append(data)
+        return CallUpdate(call, is_new, call.has_ended and not had_ended, update)
+
+
+def text_of(content: Any) -> str:
+    """The text of a string, of a content block, or of a list of blocks, wrapped or not."""
+    if isinstance(content, dict):
+        inner = as_object(content.get("content") or content.get("resource"))
+        return as_text(content.get("text")) or as_text(inner.get("text")) or ""
+    return as_text(content) or "\n".join(filter(None, map(text_of, objects_in(content))))
+
+
+def todos_of(entries: Any) -> list[Todo]:
+    """Gemini CLI calls an entry's text `description`. A cancelled entry has no agreed status."""
+    return [
+        Todo((label,), entry["status"] if entry.get("status") in _TODO_STATUSES else "open")
+        for entry in objects_in(entries)
+        if (label := as_text(entry.get("content") or entry.get("description")))
+    ]
+
+
+def model_of(result: Object) -> str | None:
+    """The model that a session's response or a `config_option_update` names."""
+    for option in objects_in(result.get("configOptions")):
+        if "model" in (option.get("category"), option.get("id")):
+            return as_text(option.get("currentValue"))
+    return as_text(as_object(result.get("models")).get("currentModelId"))
+
+
+def usage_of(
+    line: int, holder: Object, *, input_has_cache: bool = False, thoughts_apart: bool = False
+) -> Usage | None:
+    """Agents disagree on what input and output include. A total often gives it away."""
+    usage = as_object(holder.get("usage") or as_object(holder.get("_meta")).get("usage"))
+    counts = {key.replace("_", "").lower(): as_count(value) for key, value in usage.items()}
+    given, output = counts.get("inputtokens"), counts.get("outputtokens")
+    if given is None or output is None:
+        return None
+    read = counts.get("cachedreadtokens", counts.get("cachereadinputtokens"))
+    written = counts.get("cachedwritetokens", counts.get("cachecreationinputtokens"))
+    thoughts = counts.get("thoughttokens", counts.get("reasoningtokens"))
+    if not input_has_cache and counts.get("totaltokens") != given + output:
+        given += (read or 0) + (written or 0)
+    if thoughts and (thoughts_apart or counts.get("totaltokens") == given + output + thoughts):
+        output += thoughts
+    return Usage(line, given, output, read, written, thoughts)
