@@ -1,4 +1,4 @@
-"""Frames and findings on standard output, where trace text stays text."""
+"""This module prints frames and findings, so that text from a trace stays text."""
 
 import io
 import os
@@ -6,18 +6,22 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.terminal import safe, safe_json, without_commands
-from hetero_lab._util.values import dumps
+from hetero_lab._util.values import cut, dumps
 from hetero_lab.checks.finding import Finding
-from hetero_lab.cli.table import print_table
 
 if TYPE_CHECKING:
     import polars as pl
+
+_WIDEST_CELL = 160
+_ROOM_PER_COLUMN = 11  # below this, a table overflows the terminal rather than hide every value
+_MOST_ROWS_FITTED = 1000  # Rich takes about a millisecond for each row
+_NEVER_CUT = ("path", "rule")  # their ends tell rows apart, and they are pasted into other commands
 
 
 class Format(StrEnum):
@@ -52,7 +56,7 @@ def print_text(text: str) -> None:
 @_writing()
 def print_frame(frame: "pl.DataFrame", format: Format) -> None:
     if format is Format.table:
-        print_table(frame)
+        _print_table(frame)
     elif format is Format.json:
         print(safe_json(frame.write_json()))
     elif format is Format.csv:
@@ -76,6 +80,71 @@ def print_findings(findings: Iterable[Finding], path: str) -> None:
         if finding.severity == "error":
             text += f"\nhint: {finding.hint}"
         print(safe(text).replace("\n", "\n    "))
+
+
+def _print_table(frame: "pl.DataFrame") -> None:
+    columns = [
+        [_cell(value, column.name) for value in (column.name, *column.to_list())]
+        for column in frame
+    ]
+    numeric = [dtype.is_numeric() for dtype in frame.dtypes]
+    if sys.stdout.isatty() and len(frame) <= _MOST_ROWS_FITTED:
+        _print_fitted(columns, numeric)
+    else:
+        _print_padded(columns, numeric)
+    if frame.is_empty():
+        print("(no rows)")
+
+
+def _print_fitted(columns: list[list[str]], numeric: list[bool]) -> None:
+    """Rich narrows the widest columns until the table fits the terminal."""
+    from rich import box
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(color_system=None)
+    console.width = max(console.width, _ROOM_PER_COLUMN * len(columns))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    cells = []
+    for (name, *texts), is_number in zip(columns, numeric, strict=True):
+        wraps = name in _NEVER_CUT
+        table.add_column(
+            Text(name, no_wrap=True, overflow="ellipsis"),
+            justify="right" if is_number else "left",
+            overflow="fold" if wraps or is_number else "ellipsis",
+            width=min(max(map(cell_len, (name, *texts))), console.width // 3) if wraps else None,
+        )
+        cells.append([Text(text, no_wrap=not (wraps or is_number)) for text in texts])
+    for row in zip(*cells, strict=True):
+        table.add_row(*row)
+    with console.capture() as captured:  # Rich would exit by itself on a closed pipe
+        console.print(table)
+    print(captured.get(), end="")
+
+
+def _print_padded(columns: list[list[str]], numeric: list[bool]) -> None:
+    """Where nothing has to fit, padding is enough, and is many times faster than a Rich table."""
+    from rich.cells import cell_len
+
+    for texts, is_number in zip(columns, numeric, strict=True):
+        width = min(max(map(cell_len, texts)), _WIDEST_CELL)
+        pad = str.rjust if is_number else str.ljust
+        texts[:] = [pad(text, width + len(text) - cell_len(text)) for text in texts]
+        texts.insert(1, "─" * width)
+    for row in zip(*columns, strict=True):
+        print("  ".join(row).rstrip())
+
+
+def _cell(value: Any, column: str) -> str:
+    if value is None:
+        return "·"
+    if isinstance(value, list):
+        value = ", ".join(map(str, value))
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    text = text if column in _NEVER_CUT else cut(text, _WIDEST_CELL)
+    return safe(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _inert_in_spreadsheets(frame: "pl.DataFrame") -> "pl.DataFrame":
