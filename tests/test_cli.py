@@ -17,7 +17,7 @@ from support import assistant, init, result, run_cli, sample, write_lines
 
 import hetero_lab as hl
 from hetero_lab._util import limits
-from hetero_lab.cli.app import app
+from hetero_lab.cli import application
 
 PAGE = Path(__file__).parents[1] / "docs/command-line.md"
 COMMAND = [sys.executable, "-m", "hetero_lab"]
@@ -50,6 +50,12 @@ def test_a_narrow_terminal_wraps_a_path_and_cuts_other_text(tmp_path):
     assert "x…" in lines[0]
 
 
+def test_a_piped_table_lines_up_wide_characters(tmp_path):
+    trace = write_lines(tmp_path / "t.jsonl", [{"名前": 1, "name": 1}])
+    lines = run_cli("fields", trace).stdout.splitlines()[2:]
+    assert sorted(line.index("number") for line in lines) == [12, 14]
+
+
 def test_check_exits_1_only_for_an_error():
     healthy, broken = run_cli("check", HEALTHY), run_cli("check", BROKEN, cwd=BROKEN)
     assert (healthy.returncode, broken.returncode) == (0, 1)
@@ -69,6 +75,8 @@ def test_check_exits_1_only_for_an_error():
         (["check", HEALTHY, "--now", "noon"], "not an ISO time"),
         (["check", HEALTHY, "--format", "xml"], "xml"),
         (["chekc"], "Did you mean `check`?"),
+        (["select", "type", HEALTHY], "hl.load(PATH).select("),
+        (["frobnicate", "--help"], "The commands are open, check, "),
         (["show", "steps", HEALTHY, "--columns", "nope"], "No column nope"),
         (["cooccur", "mesage", HEALTHY], "message"),
         (["audit", "type ((", HEALTHY, "--truth", "true"], "is not a rule"),
@@ -231,7 +239,7 @@ def test_the_page_lists_every_command_with_its_options():
             for spelling in parameter.secondary_opts or parameter.opts
             if spelling.startswith("--")
         }
-        for name, command in typer.main.get_command(app).commands.items()
+        for name, command in typer.main.get_command(application()).commands.items()
     }
 
 
