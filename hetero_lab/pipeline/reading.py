@@ -82,7 +82,7 @@ class Reading:
         """Take up the side files that a running session has gained."""
         self.session = session
         for reader in self.readers:
-            reader.session = session
+            reader.refresh(session)
         vars(self).pop("_exit", None)
 
     def exit_of(self, run: int) -> Exit:

@@ -1,5 +1,6 @@
 """The vocabulary in which every protocol reports what one run did."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -8,6 +9,7 @@ MAIN = "main"
 StepState = Literal["complete", "abandoned", "synthetic", "retracted"]
 Outcome = Literal["ok", "error", "unanswered"]
 Voice = Literal["text", "reasoning"]
+Answer = Literal["allowed", "denied", "answered", "unanswered"]
 Ending = Literal[
     "completed",
     "usage_limit",
@@ -59,6 +61,9 @@ class Turn:
     prompt: str | None = None
     terminal: Terminal | None = None  # the event that ends it
     inferred: Terminal | None = None  # without such an event: what the process and its log say
+    usage: Usage | None = None  # its own, where the terminal's is a total over the thread
+    waits_for: str | None = None  # what the CLI last said that it sleeps for
+    torn_end: int | None = None  # a torn line that looks like its missing terminal event
 
     @property
     def end(self) -> Terminal | None:
@@ -80,10 +85,11 @@ class Step:
     model: str | None = None
     woken_by: str | None = None  # the call whose background task woke the model
     is_inferred: bool = False  # the wire does not mark its boundary, so an app may cut otherwise
+    may_merge: bool = False  # its boundary is easy to miss, so an app may join it to the last
     state: StepState = "complete"
     usage: Usage | None = None  # authoritative
     echoed_output_tokens: int | None = None
-    garbled: bool = False  # some of its lines cannot be parsed as they stand
+    garbled: bool = False  # its lines are damaged or mislead, so no adapter is to blame for it
 
 
 @dataclass(slots=True, eq=False)
@@ -128,9 +134,10 @@ class Call:
     details: list[Any] = field(default_factory=list)  # all else that the wire says of it, raw
     subagent: str | None = None  # for a call that starts one, its description; may be empty
     is_optional: bool = False  # it is the CLI's doing or no real tool, so an app need not show it
-    todos: list[Todo] | None = None  # what the list must hold after this result
+    todos: Sequence[Todo] | None = None  # what the list must hold after this result
+    changed_todos: Sequence[Todo] = ()  # of a list that is built up by calls: what this one set
     todos_are_whole: bool = True  # else earlier runs may have added others
-    deleted_todos: tuple[str, ...] = ()  # labels that the list must no longer hold
+    deleted_todos: tuple[str, ...] = ()  # the labels that this call took off the list
     firm_outcome: bool = True  # false where an adapter may fairly settle it otherwise
     garbled: bool = False
 
@@ -156,7 +163,9 @@ class HostRequest:
     kind: Literal["permission", "input", "other"]
     line: int
     call_id: str | None = None
-    answer: Literal["allowed", "denied", "answered", "unanswered"] | None = None  # None: unknown
+    answer: Answer | None = None  # None if the trace cannot tell
+    method: str | None = None  # what the protocol calls it
+    closed_line: int | None = None  # where the CLI shows that it no longer waits
 
 
 class Incident(NamedTuple):
@@ -174,6 +183,7 @@ class Notice(NamedTuple):
     line: int
     text: str
     call_id: str | None = None
+    cause: str = ""  # as `Finding.cause`; notices of one kind and cause are folded
 
 
 @dataclass
@@ -182,6 +192,10 @@ class Facts:
     model: str | None = None
     cli_session: str | None = None
     usage_is_cumulative: bool = False  # over a thread, not over this run
+    stays_open: bool = False  # the host ends the process, so its exit code says nothing
+    # How the run ended, once the reader is settled: as its last turn did, if it has one.
+    end: Terminal | None = None
+    failure: Terminal | None = None  # an error that came before any turn could begin
     openings: list[int] = field(default_factory=list)  # lines that announce the run
     turns: list[Turn] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -193,11 +207,15 @@ class Facts:
     stray_results: list[Incident] = field(default_factory=list)
     reused_ids: list[Incident] = field(default_factory=list)
     retries: list[Incident] = field(default_factory=list)  # `detail` is the error's whole text
+    errors: list[Incident] = field(default_factory=list)  # others that need not end the turn
     # Text that is the CLI's and not the model's, such as a warning. An app may show it or not.
     remarks: list[Incident] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     unknown: dict[str, list[int]] = field(default_factory=dict)  # lines by event kind
     garbled_lines: set[int] = field(default_factory=set)
+    torn_lines: list[Incident] = field(default_factory=list)  # `detail` is how each begins
+    records: int = 0  # that are JSON or torn JSON; noise is not counted
+    foreign_openings: list[Incident] = field(default_factory=list)  # of another agent's runs
 
     @property
     def terminals(self) -> list[Terminal]:

@@ -53,6 +53,11 @@ class WireReader(Protocol):
     def cli_session(self) -> str | None:
         return self._facts.cli_session
 
+    def refresh(self, session: Session) -> None:
+        """Take up the side files that a running session has gained."""
+        self.session = session
+        vars(self).pop("_sent", None)
+
     def read(self, records: Records) -> int:
         """Returns how many records belong to this run: fewer than all if another begins."""
         taken = len(records)
