@@ -5,8 +5,11 @@ NODE_READY := tests/js/node_modules/.ready
 
 .PHONY: lab test lint bench notebooks
 
+# TRACE reaches the shell as a variable, so that spaces, brackets and patterns stay as typed.
+unexport TRACE
+lab: export TRACE_AS_TYPED := $(value TRACE)
 lab: $(READY)
-	$(BIN)/hetero-lab $(TRACE)
+	$(BIN)/hetero-lab $${TRACE_AS_TYPED:+"$$TRACE_AS_TYPED"} $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest --nbval --nbval-current-env
