@@ -1,4 +1,4 @@
-"""The census of inputs large enough for lines to be counted by shape, against a naive walk."""
+"""Field statistics of inputs that span several batches are compared with a naive walk."""
 
 import json
 from collections import Counter, defaultdict
@@ -70,8 +70,7 @@ def test_objects_where_text_was_usual_are_looked_into(tmp_path):
 
 
 @pytest.mark.parametrize("late", [{"new": 1}, {"cost": {"new": 1}}])
-def test_the_example_is_the_first_in_whatever_order_sessions_are_read(tmp_path, monkeypatch, late):
-    monkeypatch.setattr("hetero_lab.fields.census.mixed_first", lambda parts: parts[::-1])
+def test_the_example_is_from_the_first_session_that_has_the_path(tmp_path, late):
     usual = usual_lines(cost=0.5)
     check(tmp_path, {f"s{n}": [*usual[:2], usual[0] | late] for n in range(3)} | {"s3": usual})
 

@@ -3,10 +3,8 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
-from types import SimpleNamespace
 
 import loky
 import polars as pl
@@ -15,7 +13,6 @@ import pytest
 
 import hetero_lab as hl
 from benchmarks.corpus import MB, write_long_session, write_sessions
-from hetero_lab._util import parallel, sharing
 
 # With no `__main__` guard. The later rounds find the workers ready.
 SCRIPT = """
@@ -59,36 +56,6 @@ def test_a_script_without_a_guard_gets_the_same_frames_from_workers(corpus, tmp_
 def test_a_file_read_in_parts_keeps_its_line_numbers(corpus):
     traces = hl.load(corpus / "long.jsonl")
     assert traces.select("type")["line", "type"].equals(traces.raw["line", "type"])
-
-
-@pytest.mark.parametrize("fate", ["lives", "raises", "dies"])
-def test_each_item_is_done_once_whatever_becomes_of_a_worker(tmp_path, monkeypatch, fate):
-    parent, started, scratch = os.getpid(), tmp_path / "started", tmp_path / "scratch"
-    scratch.mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    for module in (parallel, sharing):
-        monkeypatch.setattr(module, "worker_count", lambda: 2)
-
-    def work(items):
-        done = []
-        for item in items:
-            done.append(item.number)
-            if os.getpid() != parent:
-                started.touch()
-                if fate == "raises":
-                    raise MemoryError
-                if fate == "dies":
-                    os._exit(1)
-            deadline = time.monotonic() + 30
-            while not started.exists() and time.monotonic() < deadline:
-                time.sleep(0.01)
-        return done
-
-    items = [SimpleNamespace(number=number, size=3 * MB) for number in range(40)]
-    shares = sharing.map_shares(work, items, "Working")
-    assert started.exists()
-    assert sorted(number for share in shares for number in share) == list(range(40))
-    assert not list(scratch.iterdir())
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")

@@ -7,16 +7,13 @@ from functools import partial
 
 import polars as pl
 
-from hetero_lab._util.sharing import map_shares
+from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.values import well_formed
 from hetero_lab.fields.cells import label
-from hetero_lab.fields.folds import Folds
 from hetero_lab.fields.input import Input
 from hetero_lab.fields.layout import Layout
 from hetero_lab.fields.paths import Path, last_key, show
-from hetero_lab.fields.projection import Part
-from hetero_lab.fields.survey import Survey, mixed_first, survey, uncounted_at_a_glance
-from hetero_lab.fields.tally import Tally
+from hetero_lab.fields.tally import Folds, Tallies, Tally, survey
 from hetero_lab.pipeline.frames import frame_of_rows
 
 _COMMON_VALUES = 5
@@ -41,17 +38,15 @@ class Census:
 
     @classmethod
     def take(cls, input: Input) -> "Census":
-        folds = Folds()
-        while True:
-            shares = input.read(partial(_surveys, folds))
-            tallies = shares[0].tallies
-            for share in shares[1:]:
-                tallies.merge(share.tallies)
-            if (learnt := folds.revised(tallies.paths, tallies.maps)) is None:
-                break
-            folds = learnt
-        extents = {number: found for share in shares for number, found in share.extents.items()}
-        layout = input.layout([extents[part.number] for part in input.parts])
+        folds: Folds | None = Folds()
+        while folds is not None:
+            job = partial(survey, folds)
+            surveys = input.read(partial(map_bundles, job, label="Counting fields"))
+            tallies = Tallies()
+            for found in surveys:
+                tallies.merge(found.tallies)
+            folds = folds.revised(tallies)
+        layout = input.layout([extent for found in surveys for extent in found.extents])
         paths = dict(sorted(tallies.paths.items(), key=lambda item: show(item[0])))
         return cls(paths, tallies.kinds, layout)
 
@@ -88,11 +83,6 @@ class Census:
         if near:
             message += f" Near matches: {', '.join(near[:_SUGGESTIONS])}."
         return message
-
-
-def _surveys(folds: Folds, parts: list[Part]) -> list[Survey]:
-    job = partial(survey, folds, uncounted_at_a_glance(parts))
-    return map_shares(job, mixed_first(parts), "Counting fields")
 
 
 def most_common_first(counts: Counter[str]) -> list[str]:

@@ -16,8 +16,8 @@ from hetero_lab.fields.enums import is_id_or_time, states_of
 from hetero_lab.fields.paths import Path, is_plural, may_meet, parse, show
 from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in, sql_name, sql_value
 from hetero_lab.fields.select import At, Cases
+from hetero_lab.fields.stand_ins import WeightedCases
 from hetero_lab.fields.tally import Tally
-from hetero_lab.fields.weighted import WeightedCases
 
 ENOUGH_SESSIONS = 5  # on each side of the truth
 _PAIRED_TESTS = 400

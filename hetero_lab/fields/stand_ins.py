@@ -1,88 +1,100 @@
-"""A few records that stand in for all: each is like many in its paths and in some values."""
+"""A few records stand in for all in a search, as most records differ only in ids and text."""
 
 from array import array
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import polars as pl
 
-from hetero_lab._util.errors import UnreadableError
-from hetero_lab._util.sharing import map_shares
+from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.values import dumps
 from hetero_lab.fields.columns import Columns
-from hetero_lab.fields.paths import Path
+from hetero_lab.fields.paths import Path, Wildcard, show
 from hetero_lab.fields.projection import Part
-from hetero_lab.fields.sorter import Sorter
-from hetero_lab.fields.tally import Tallies
+from hetero_lab.fields.select import At
 from hetero_lab.sources.files import File
-from hetero_lab.sources.records import RecordReader, Records
+from hetero_lab.sources.records import read_records
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.kinds import KIND_KEYS
+
+_CELLS_AT_ONCE = 10_000_000
 
 
-class StandIns(NamedTuple):
-    columns: Columns  # of the stand-ins alone
-    of_record: pl.Series  # for each record, the index of its stand-in
+class _Kept(dict[str | Wildcard, "_Kept"]):
+    """This tree tells, for each place in a record, whether the value there is kept."""
+
+    def __init__(self, paths: Collection[Path]) -> None:
+        self.is_kept = () in paths
+        self._paths = [path for path in paths if path]
+
+    def __missing__(self, step: str | Wildcard) -> "_Kept":
+        steps = (step, Wildcard.KEY) if isinstance(step, str) else (step,)
+        return self.setdefault(step, _Kept([path[1:] for path in self._paths if path[0] in steps]))
 
 
-class _Share(NamedTuple):
-    lines: dict[int, bytes]  # by serial number
-    serials: dict[int, Sequence[int]]  # of each record, by the number of its part
+def _outline(value: Any, kept: _Kept) -> Any:
+    if type(value) is dict:
+        return {key: _outline(inner, kept[key]) for key, inner in value.items()}
+    if type(value) is list:
+        return [_outline(inner, kept[Wildcard.ELEMENT]) for inner in value]
+    return value if kept.is_kept or value is None else 0
 
 
-def stand_ins(columns: Columns, valued: Container[Path]) -> StandIns:
-    """A record's stand-in has the same paths and nulls, and the same values at `valued`."""
-    census = columns.census
-    paths = {
-        path: tally if path in valued or path[-1] in KIND_KEYS else replace(tally, scalars=None)
-        for path, tally in census.paths.items()
-    }
-    job = partial(_sort, Tallies(paths=paths, kinds=census.kinds))
-    shares: list[_Share] = map_shares(job, columns.input.parts, "Sorting events")
-    lines: list[bytes] = []
-    by_part: dict[int, Iterable[int]] = {}
-    for share in shares:
-        index_of = {serial: len(lines) + at for at, serial in enumerate(share.lines)}.__getitem__
-        by_part |= {number: map(index_of, serials) for number, serials in share.serials.items()}
-        lines += share.lines.values()
-    indexes = [index for number in sorted(by_part) for index in by_part[number]]
-    columns.check_unchanged(len(indexes))
-    text = b"".join(lines)
-    session = Session("stand-ins", File("stand-ins", len(text), content=text))
-    return StandIns(Columns([session], columns.facts), pl.Series(indexes, dtype=pl.UInt32))
-
-
-def _sort(tallies: Tallies, parts: Iterable[Part]) -> _Share:
-    share, sorter = _Share({}, {}), Sorter(tallies)
-
-    def keep(line: bytes, serial: int | None = None) -> int:
-        serial = -2 - len(share.lines) if serial is None else serial
-        share.lines[serial] = line.strip() + b"\n"
-        return serial
-
-    def take_block(block: bytes, first_line: int) -> tuple[list[int], int] | None:
-        if (found := sorter.sort(block)) is None:
-            return None
-        for at in found.firsts:
-            keep(found.lines[at], found.serials[at])
-        for at in found.strays:
-            found.serials[at] = keep(found.lines[at])
-        return found.serials, len(found.lines)
-
-    def take(records: Records) -> list[int]:
-        """They were not plain lines, so they are written again. Noise has no paths."""
-        lines = [dumps(value or {}).encode() + b"\n" for value in records.values]
-        taken = take_block(b"".join(lines), 0)
-        return taken[0] if taken else list(map(keep, lines))
-
+def outlines(valued: list[Path], parts: list[Part]) -> tuple[list[str], "array[int]"]:
+    """Return the distinct records, with 0 for values outside `valued`, and each record's index."""
+    kept, indexes = _Kept(valued), array("I")
+    distinct: dict[str, int] = {}
     for part in parts:
-        serials = array("q")
-        try:
-            for taken in RecordReader().read_all(part.file, take_block):
-                serials.extend(take(taken) if isinstance(taken, Records) else taken)
-        except UnreadableError:
-            continue  # it has changed, as the number of records will show
-        share.serials[part.number] = serials
-    return share
+        for records in read_records(part.file):
+            texts = [dumps(_outline(value or {}, kept)) for value in records.values]
+            indexes.extend([distinct.setdefault(text, len(distinct)) for text in texts])
+    return list(distinct), indexes
+
+
+def stand_ins(columns: Columns, valued: set[Path]) -> tuple[Columns, pl.Series]:
+    distinct: dict[str, int] = {}
+    indexes = [pl.Series(dtype=pl.UInt32)]
+    job = partial(outlines, list(valued))
+    for texts, local in map_bundles(job, columns.input.parts, "Sorting events"):
+        shared = [distinct.setdefault(text, len(distinct)) for text in texts]
+        indexes.append(pl.Series(shared, dtype=pl.UInt32).gather(list(local)))
+    text = "".join(f"{line}\n" for line in distinct).encode()
+    session = Session("stand-ins", File("stand-ins", len(text), content=text))
+    return Columns([session], columns.facts), pl.concat(indexes)
+
+
+class WeightedCases:
+    """`true` has a row for each case that is `counted`. Only the values at `valued` are exact."""
+
+    def __init__(
+        self, columns: Columns, valued: set[Path], at: At, true: pl.Series, counted: pl.Series
+    ) -> None:
+        self._few, self._of_record = stand_ins(columns, valued)
+        self._layout, self._at, self._counted = columns.layout, at, counted
+        self._endings: dict[Path, pl.Series] = {}
+        if at == "event":  # the heaviest last, so that the weights' high digits are short
+            alike = pl.DataFrame({"true": true, "stand_in": self._of_record.filter(counted)})
+            self._rows = alike.group_by(pl.all()).len("weight").sort("weight")
+        else:
+            self._rows = pl.DataFrame({"true": true, "weight": 1})
+        self.truth, self.weights = self._rows["true"], self._rows["weight"]
+        height = max(self._few.layout.records, len(self._rows))
+        self.paths_at_once = max(_CELLS_AT_ONCE // height, 1)
+
+    def frame(self, paths: list[Path]) -> pl.DataFrame:
+        with self._few.briefly():
+            found = self._few.get(paths, presence=[path[:1] for path in paths])
+            return pl.DataFrame(
+                [
+                    found[path].typed_at(self._stand_ins(path[:1])).alias(show(path))
+                    for path in paths
+                ]
+            )
+
+    def _stand_ins(self, top_key: Path) -> pl.Series:
+        if self._at == "event":
+            return self._rows["stand_in"]
+        if top_key not in self._endings:
+            records = self._layout.last(self._few.has(top_key).gather(self._of_record))
+            self._endings[top_key] = self._of_record.gather(records).filter(self._counted)
+        return self._endings[top_key]

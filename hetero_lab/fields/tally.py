@@ -1,21 +1,28 @@
-"""Counting every path of many records, a column at a time, so that the loops run in C."""
+"""This module counts every path of many records. Worker processes run it, so it avoids polars."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, compress, repeat
 from operator import contains, is_, itemgetter
 from typing import Any, NamedTuple
 
+from hetero_lab._util.errors import UnreadableError
+from hetero_lab._util.limits import MIB
 from hetero_lab._util.values import Object, dumps
-from hetero_lab.fields.folds import MOST_KEYS, is_data, is_map
 from hetero_lab.fields.paths import Path, Wildcard
+from hetero_lab.fields.projection import Extent, Part
+from hetero_lab.sources.records import RecordReader, parse_plain
 from hetero_lab.wire.kinds import kind_of, type_and_subtype
 
 Position = tuple[int, int]  # the number of a part of the input, and of a record in that part
 
-MOST_VALUES = 200  # beyond which a path's values are not counted
+_MOST_VALUES = 200  # beyond which a path's values are not counted
 _LONGEST_VALUE = 200
+_MOST_KEYS = 100  # beyond which an object is a map
+_BATCH_BYTES = MIB  # enough for long columns, little enough for the processor's cache
 _JSON_TYPES = {
     dict: "object",
     list: "array",
@@ -26,10 +33,51 @@ _JSON_TYPES = {
     type(None): "null",
 }
 
+_KNOWN_MAPS = ("modelUsage", "agents_states", "agentsStates")
+_KEY_START = 200
+# A number, an id, a versioned name such as a model's, or a file path.
+_DATA = re.compile(
+    r"^\d{3,}$|(?=[A-Za-z]*\d)[A-Za-z0-9]{16}|^[a-z][a-z./-]+-[a-z]?\d|^(?:[a-z]+_)?\d{3,}|^/\w+/"
+    r"|[0-9a-f]{8}-[0-9a-f]{4}-"
+)
+# Words with a number among them, which is long enough to pass for an id: `ephemeral5mInputTokens`.
+_WORDS = r"(?:[A-Z][a-z]+)*"
+_CAMEL_CASE = re.compile(
+    rf"(?=.*[A-Z][a-z]{{3}})[A-Za-z][a-z]+{_WORDS}[A-Z]?\d{{1,3}}[a-z]?{_WORDS}[A-Z]{{0,4}}"
+)
+
+
+@lru_cache(maxsize=4096)
+def _is_data(key: str) -> bool:
+    start = key[:_KEY_START]
+    return bool(_DATA.search(start)) and not _CAMEL_CASE.fullmatch(start)
+
+
+def _is_map(path: Path, named_keys: int) -> bool:
+    return named_keys > _MOST_KEYS or path[-1] in _KNOWN_MAPS
+
+
+class Folds(NamedTuple):
+    """These objects have keys that are data, such as ids, and are counted under one `*`."""
+
+    maps: frozenset[Path] = frozenset()  # objects that have only `*`
+    mixed: frozenset[Path] = frozenset()  # objects that have `*` and their named keys
+
+    def revised(self, found: "Tallies") -> "Folds | None":
+        """Return the folds for another pass, or None if the pass with these folds was right.
+
+        `*` is any key. So once an object has it, its named keys must be counted under it too.
+        """
+        named = Counter(path[:-1] for path in found.paths if isinstance(path[-1], str) and path[1:])
+        late = {path for path, keys in named.items() if _is_map(path, keys) or path in found.maps}
+        mixed = {path for path in named if (*path, Wildcard.KEY) in found.paths} - self.mixed
+        late |= {path for path in mixed if Wildcard.KEY in path}  # or paths double at each level
+        return Folds(self.maps | late, self.mixed | mixed) if late or mixed else None
+
 
 @dataclass(slots=True)
 class Tally:
-    """One path."""
+    """A tally holds the counts of one path."""
 
     first: Position  # of the first record that has it
     kinds: Counter[str] = field(default_factory=Counter)
@@ -43,7 +91,7 @@ class Tally:
 
     @property
     def values(self) -> Counter[str] | None:
-        """By JSON text."""
+        """The values are counted by their JSON text."""
         if self.scalars is None:
             return None
         return Counter({dumps(v): n for counts in self.scalars.values() for v, n in counts.items()})
@@ -55,57 +103,60 @@ class Tally:
         if other.scalars is None:
             self.scalars = None
         for of_type, counts in (other.scalars or {}).items():
-            self.count(of_type, counts.items())
+            self.count(of_type, counts)
 
-    def count(self, of_type: type, values: Iterable[tuple[Any, int]]) -> None:
+    def count(self, of_type: type, values: dict[Any, int]) -> None:
         if self.scalars is None:
             return
         counts = self.scalars.setdefault(of_type, {})
         known = len(counts)
-        for value, times in values:
+        if len(values) > _MOST_VALUES:
+            self.scalars = None
+            return
+        for value, times in values.items():
             counts[value] = counts.get(value, 0) + times
         if len(counts) > known and (
-            sum(map(len, self.scalars.values())) > MOST_VALUES
+            sum(map(len, self.scalars.values())) > _MOST_VALUES
             or (of_type is str and max(map(len, counts)) > _LONGEST_VALUE)
         ):
             self.scalars = None
 
 
-class _Column(NamedTuple):
-    """The values at one path, in order."""
+class _Values(NamedTuple):
+    """These are the values at one path, in order, each with the position of its record."""
 
     values: list[Any]
-    owners: list[int]  # the record of each, as an index into the batch
-    times: list[int]  # how many records each owner stands for
+    owners: list[Position]
 
-    def where(self, mask: list[bool]) -> "_Column":
-        return _Column(*(list(compress(column, mask)) for column in self))
+    def where(self, mask: Iterable[bool]) -> "_Values":
+        mask = list(mask)
+        return _Values(list(compress(self.values, mask)), list(compress(self.owners, mask)))
+
+    def elements(self) -> "_Values":
+        owners = map(repeat, self.owners, map(len, self.values))
+        return _Values(list(chain.from_iterable(self.values)), list(chain.from_iterable(owners)))
 
 
 @dataclass
 class Tallies:
+    """Records are counted one path at a time, so that the inner loops run in C."""
+
     maps: set[Path] = field(default_factory=set)  # as in Folds, and those found since
     mixed: frozenset[Path] = frozenset()
-    uncounted: set[Path] = field(default_factory=set)  # known beforehand to have too many values
     paths: dict[Path, Tally] = field(default_factory=dict)
     kinds: Counter[str] = field(default_factory=Counter)
-    _positions: Sequence[Position] = ()
 
-    def add(
-        self, records: Sequence[Object], positions: Sequence[Position], times: Sequence[int]
-    ) -> None:
-        """Each record stands for `times` records, of which the first is at its position."""
-        self._positions = positions
-        by_kind: defaultdict[tuple[str | None, str | None], list[int]] = defaultdict(list)
-        for index, record in enumerate(records):
-            by_kind[type_and_subtype(record)].append(index)
-        for owners in by_kind.values():
-            owners.sort(key=positions.__getitem__)
-            column = _Column([records[i] for i in owners], owners, [times[i] for i in owners])
+    def add(self, records: Iterable[tuple[Object | None, Position]]) -> None:
+        by_kind: defaultdict[object, _Values] = defaultdict(lambda: _Values([], []))
+        for record, position in records:
+            if record is not None:
+                values, owners = by_kind[type_and_subtype(record)]
+                values.append(record)
+                owners.append(position)
+        for column in by_kind.values():
             kind = kind_of(column.values[0])
-            self.kinds[kind] += sum(column.times)
+            self.kinds[kind] += len(column.values)
             self._descend(kind, (), column, False)
-        self._positions = ()
 
     def merge(self, other: "Tallies") -> None:
         self.maps |= other.maps
@@ -114,60 +165,56 @@ class Tallies:
             if self.paths.setdefault(path, tally) is not tally:
                 self.paths[path].merge(tally)
 
-    def _count(self, kind: str, path: Path, column: _Column, plural: bool) -> None:
-        """Only if `plural` can a record own several values."""
-        values, owners, times = column
-        first = self._positions[owners[0]]
+    def _count(self, kind: str, path: Path, column: _Values, plural: bool) -> None:
+        """A record can own several values only if the path is `plural`."""
+        values, owners = column
         tally = self.paths.get(path)
         if tally is None:
-            tally = self.paths[path] = Tally(first, scalars=None if path in self.uncounted else {})
-        elif first < tally.first:
-            tally.first = first
-        total = sum(times)
-        events = sum(dict(zip(owners, times, strict=True)).values()) if plural else total
+            tally = self.paths[path] = Tally(owners[0])
+        elif owners[0] < tally.first:
+            tally.first = owners[0]
+        events = len(set(owners)) if plural else len(owners)
         tally.kinds[kind] += events
         types = list(map(type, values))
         if types.count(types[0]) == len(types):
             groups = {types[0]: column}
         else:
-            groups = {t: column.where(list(map(is_, types, repeat(t)))) for t in {*types}}
+            groups = {t: column.where(map(is_, types, repeat(t))) for t in {*types}}
         for of_type, group in groups.items():
-            values, owners, times = group
-            count = total if group is column else sum(times)
-            tally.types[_JSON_TYPES[of_type]] += count
+            values = group.values
+            tally.types[_JSON_TYPES[of_type]] += len(values)
             if of_type is dict:
                 self._descend(kind, path, group, plural)
             elif of_type is list:
-                inner = _elements(group if plural else _equal_word_lists_merged(group))
-                if inner.values:
-                    self._count(kind, (*path, Wildcard.ELEMENT), inner, True)
+                if any(values):
+                    self._count(kind, (*path, Wildcard.ELEMENT), group.elements(), True)
             elif tally.scalars is None:
                 continue
-            elif events < total:  # a record counts once for each distinct value
-                tally.count(of_type, map(itemgetter(0, 2), set(zip(*group, strict=True))))
+            elif events < len(owners):  # a record counts once for each distinct value
+                tally.count(of_type, Counter(map(itemgetter(0), set(zip(*group, strict=True)))))
             elif values[0] == values[-1] and values.count(values[0]) == len(values):
-                tally.count(of_type, [(values[0], count)])
+                tally.count(of_type, {values[0]: len(values)})
             else:
-                tally.count(of_type, zip(values, times, strict=True))
+                tally.count(of_type, Counter(values))
 
-    def _descend(self, kind: str, path: Path, column: _Column, plural: bool) -> None:
+    def _descend(self, kind: str, path: Path, column: _Values, plural: bool) -> None:
         objects = column.values
         keys: set[str] = set().union(*objects)
-        data_keys = set(filter(is_data, keys)) if path else set()
-        if path and keys and is_map(path, len(keys - data_keys)):
+        data_keys = set(filter(_is_data, keys)) if path else set()
+        if path and keys and _is_map(path, len(keys - data_keys)):
             self.maps.add(path)
         named = set() if path in self.maps else keys - data_keys
         folded = keys if path in self.mixed else keys - named
-        if len(keys) > MOST_KEYS or folded:
-            cells: defaultdict[str | Wildcard, list[tuple[Any, int, int]]] = defaultdict(list)
-            for entries, owner, times in zip(*column, strict=True):
+        if len(keys) > _MOST_KEYS or folded:
+            cells: defaultdict[str | Wildcard, list[tuple[Any, Position]]] = defaultdict(list)
+            for entries, owner in zip(*column, strict=True):
                 for key, value in entries.items():
                     if key in named:
-                        cells[key].append((value, owner, times))
+                        cells[key].append((value, owner))
                     if key in folded:
-                        cells[Wildcard.KEY].append((value, owner, times))
+                        cells[Wildcard.KEY].append((value, owner))
             for step, rows in cells.items():
-                inner = _Column(*map(list, zip(*rows, strict=True)))
+                inner = _Values(*map(list, zip(*rows, strict=True)))
                 self._count(kind, (*path, step), inner, plural or step is Wildcard.KEY)
             return
         for key in keys:
@@ -175,28 +222,33 @@ class Tallies:
             try:
                 values = list(map(itemgetter(key), objects))
             except KeyError:
-                having = column.where(list(map(contains, objects, repeat(key))))
+                having = column.where(map(contains, objects, repeat(key)))
                 values = list(map(itemgetter(key), having.values))
-            self._count(kind, (*path, key), _Column(values, having.owners, having.times), plural)
+            self._count(kind, (*path, key), _Values(values, having.owners), plural)
 
 
-def _equal_word_lists_merged(arrays: _Column) -> _Column:
-    """Every session starts with the same long lists of tools and commands."""
-    if not all(map(isinstance, chain.from_iterable(arrays.values), repeat(str))):
-        return arrays
-    merged: dict[tuple[str, ...], list[int]] = {}
-    for words, owner, times in zip(map(tuple, arrays.values), *arrays[1:], strict=True):
-        merged.setdefault(words, [owner, 0])[1] += times
-    return _Column(list(merged), *map(list, zip(*merged.values(), strict=True)))
+class Survey(NamedTuple):
+    tallies: Tallies
+    extents: list[Extent]
+    problems: list[tuple[int, str]]
 
 
-def _elements(arrays: _Column) -> _Column:
-    values, owners, times = arrays
-    return _Column(
-        list(chain.from_iterable(values)), _spread(owners, values), _spread(times, values)
-    )
-
-
-def _spread(facts: list[int], arrays: list[list[Any]]) -> list[int]:
-    """What holds for each array, repeated for each of its elements."""
-    return list(chain.from_iterable(map(repeat, facts, map(len, arrays))))
+def survey(folds: Folds, parts: list[Part]) -> Survey:
+    found = Survey(Tallies(set(folds.maps), folds.mixed), [], [])
+    batch: list[tuple[Object | None, Position]] = []
+    size = 0
+    for part in parts:
+        reader, lines, done = RecordReader(), [], 0
+        try:
+            for records in reader.read_all(part.file, parse_plain):
+                numbers = range(done, done := done + len(records))
+                batch += zip(records.values, zip(repeat(part.number), numbers), strict=True)
+                lines.append(records.lines)
+                if (size := size + records.size) >= _BATCH_BYTES:
+                    found.tallies.add(batch)
+                    batch, size = [], 0
+        except UnreadableError as error:
+            found.problems.append((part.number, str(error)))
+        found.extents.append(Extent(part.session, lines, reader.lines, reader.torn))
+    found.tallies.add(batch)
+    return found
