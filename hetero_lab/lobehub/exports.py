@@ -1,24 +1,47 @@
-"""The message rows that the app really wrote, from any of its exports."""
+"""This reads the message rows that the app really wrote, from any of its exports."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
 from hetero_lab.sources.app_output import objects_of
 
+# An export may leave out any of these. Each is worded for a sentence.
+Part = Literal[
+    "subagents",  # their rows, with a threadId
+    "thread titles",  # the table of threads
+    "call ids",
+    "parent links",
+    "reasoning",
+    "errors",
+    "usage",
+    "models",
+    "tool states",  # a tool row's own name, arguments, state and error
+]
+_DETAILS = frozenset[Part](("reasoning", "errors", "usage", "models", "tool states"))
+_THREADS = frozenset[Part](("subagents", "thread titles"))
 _PLUGIN_COLUMNS = ("apiName", "arguments", "identifier", "type")
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Messages by id, and what their source is able to show."""
+    """These are messages and threads by id, and what their source is able to show."""
 
     messages: dict[str, Object]
-    has_threads: bool = True  # thread rows, with their threadId
-    has_call_ids: bool = True
-    has_parents: bool = True
-    has_every_row: bool = True  # the share dialog leaves out assistants that only call tools
+    threads: dict[str, Object] = field(default_factory=dict)
+    prompts: frozenset[str] = frozenset()  # the ids of the user's own rows, which are cut out
+    lacks: frozenset[Part] = frozenset()
+    has_every_row: bool = True  # the share dialog leaves out a first row that only calls tools
     is_page: bool = False
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """This puts together the prompts of one export that a single process answered."""
+        messages = {key: row for part in parts for key, row in part.messages.items()}
+        threads = {key: row for part in parts for key, row in part.threads.items()}
+        return replace(parts[0], messages=messages, threads=threads)
 
 
 def message_id_of(row: Object) -> str | None:
@@ -36,33 +59,56 @@ def read_export(path: str) -> list[Rows]:
             f"{path}: holds no message rows. Expected the whole-account export, a topic's JSON "
             "export, or the output of `lh topic view --json`."
         )
-    return [replace(rows, messages=messages) for messages in _cut_at_prompts(rows.messages)]
+    runs = _cut_at_prompts(rows.messages)
+    prompts = frozenset(rows.messages).difference(*runs)
+    parts = [replace(rows, messages=run, threads={}, prompts=prompts) for run in runs]
+    part_of = {
+        key: part
+        for part in parts
+        for row in part.messages.values()
+        for key in (row["id"], as_text(row.get("threadId")))
+        if key
+    }
+    for key, thread in rows.threads.items():
+        if part := part_of.get(key) or part_of.get(as_text(thread.get("sourceMessageId")) or ""):
+            part.threads[key] = thread
+    return parts
 
 
 def _rows_of(values: list[Object]) -> Rows:
     whole = next((value for value in values if "messages" in value or "data" in value), None)
-    if whole is None:  # a bare array: `lh message list`, or the share dialog's simple mode
+    if whole is None:
         listed = [value for value in values if "role" in value]
-        has_ids = all("id" in row for row in listed)
-        return Rows(
-            _by_id(listed),
-            has_threads=False,
-            has_parents=has_ids,
-            has_every_row=False,
-            is_page=has_ids,
-        )
+        if all("id" in row for row in listed):  # `lh message list`
+            return Rows(_by_id(listed), lacks=_THREADS, has_every_row=False, is_page=True)
+        lacks = _THREADS.union(
+            _DETAILS, frozenset[Part](["parent links"])
+        )  # the share dialog's simple mode
+        return Rows(_by_id(listed), lacks=lacks, has_every_row=False)
     if "messages" not in whole:
-        tables = as_object(whole["data"])  # its other tables are private, and are not kept
-        messages = _by_id(objects_in(tables.get("messages")))
-        for plugin in objects_in(tables.get("messagePlugins")):
-            messages.get(as_text(plugin.get("id")) or "", {}).update(_inlined(plugin))
-        return Rows(messages)
+        return _from_tables(as_object(whole["data"]))
     messages = _by_id(objects_in(whole["messages"]))
-    if "pagination" in whole:
+    if "pagination" in whole:  # `lh topic view`
         is_page = (as_count(as_object(whole["pagination"]).get("total")) or 0) > len(messages)
-        return Rows(messages, has_call_ids=False, has_every_row=not is_page, is_page=is_page)
-    is_shared = "threads" not in whole
-    return Rows(messages, has_threads=not is_shared, has_every_row=not is_shared)
+        lacks = _DETAILS | frozenset[Part](["call ids", "thread titles"])
+        return Rows(messages, lacks=lacks, has_every_row=not is_page, is_page=is_page)
+    if "threads" in whole:
+        return Rows(messages, _by_id(objects_in(whole["threads"])))
+    return Rows(messages, lacks=_THREADS | {"usage"}, has_every_row=False)  # the share dialog
+
+
+def _from_tables(tables: Object) -> Rows:
+    """The whole-account export has other tables too. They are private, and are not kept."""
+    messages = _by_id(objects_in(tables.get("messages")))
+    plugins = objects_in(tables.get("messagePlugins"))
+    for plugin in plugins:
+        messages.get(as_text(plugin.get("id")) or "", {}).update(_inlined(plugin))
+    lacks: set[Part] = set() if "threads" in tables else {"thread titles"}
+    if "messagePlugins" not in tables:
+        lacks |= {"call ids", "tool states"}
+    elif plugins and all(plugin.keys().isdisjoint(_PLUGIN_COLUMNS) for plugin in plugins):
+        lacks.add("tool states")
+    return Rows(messages, _by_id(objects_in(tables.get("threads"))), lacks=frozenset(lacks))
 
 
 def _by_id(rows: list[Object]) -> dict[str, Object]:
