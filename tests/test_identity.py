@@ -195,7 +195,12 @@ def test_values_survive_the_tools_that_print_them(tmp_path_factory, command, age
     file = tmp_path_factory.getbasetemp() / "printed.env"
     variables = {"A": other, "LOBEHUB_AGENT_ID": agent, "Z": other}
     file.write_bytes(subprocess.check_output(command, env=variables))
-    assert identity(None, {"agentId": agent}, file).ok
+    try:
+        assert identity(None, {"agentId": agent}, file).ok
+    except TraceError as error:  # never a wrong value, and never for an ordinary one
+        assert "env -0" in str(error) and command[-1] == "export -p"
+        assert not agent.isprintable() or not agent.isascii() or {*"$`"} & {*agent} or "'" in other
+        return
     assert not identity(None, {"agentId": agent + "x"}, file).ok
 
 

@@ -1,17 +1,29 @@
-"""Compare the environment of a dispatched run with its launcher's and with the request."""
+"""Compares the environment of a dispatched run with its launcher's and with the request."""
 
+import json
+import os
+import re
+import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import loads
 from hetero_lab.checks.finding import Finding
 from hetero_lab.lobehub import identity_checks as rules
-from hetero_lab.lobehub.environment import Snapshot, read_snapshot
 
 if TYPE_CHECKING:
     import polars as pl
+
+SavedEnvironment = Mapping[str, object] | str | os.PathLike[str]
+
+_DECLARES = re.compile(r"(?:\s|#.*)*+(?=(?:export|declare|typeset)[ \t])")
+_QUOTE_IN_ESCAPES = re.compile(r"=\$'(?:[^'\\]|\\[^'])*+\\'")
+_LONGEST_EXPORT = 1 << 18  # shlex is slow on long words
 
 REQUEST_KEYS = {
     "agentId": rules.AGENT,
@@ -26,7 +38,7 @@ REQUEST_KEYS = {
 
 
 class Variable(NamedTuple):
-    """Values are as they may be shown, and null where unset or unknown."""
+    """The values hold no credentials, and are null where they are unset or unknown."""
 
     variable: str
     parent: str | None
@@ -37,14 +49,14 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Identity:
-    """The outcome of an identity check. It holds no token."""
+    """This is the outcome of an identity check. It holds no token."""
 
     comment: rules.Comment
     author: str | None
     rows: tuple[Variable, ...]
     found: tuple[Finding, ...]
     untested: tuple[str, ...]
-    """Ids that are right, but that the parent had no other value to leak into."""
+    """These ids are right, but the parent had no other value that could have leaked."""
 
     @property
     def ok(self) -> bool:
@@ -79,7 +91,9 @@ class Identity:
 
 
 def identity(
-    parent: Snapshot | None = None, dispatch: Snapshot | None = None, child: Snapshot | None = None
+    parent: SavedEnvironment | None = None,
+    dispatch: SavedEnvironment | None = None,
+    child: SavedEnvironment | None = None,
 ) -> Identity:
     """Find leaked, missing and wrong `LOBEHUB_*` values, and who would author a comment.
 
@@ -89,14 +103,14 @@ def identity(
     """
     if child is None:
         raise TraceError("The child snapshot is required: save `env -0` in the dispatched run.")
-    evidence = rules.Evidence(
+    sides = rules.Environments(
         parent={} if parent is None else _environment(parent, "parent"),
         dispatch={} if dispatch is None else _request(dispatch),
         child=_environment(child, "child"),
     )
-    found = {name: rules.check_variable(name, evidence) for name in rules.VARIABLES}
-    rows = {name: _row(name, evidence, found[name]) for name in rules.VARIABLES}
-    comment = rules.comment_outcome(evidence.child)
+    found = {name: rules.check_variable(name, sides) for name in rules.VARIABLES}
+    rows = {name: _row(name, sides, found[name]) for name in rules.VARIABLES}
+    comment = rules.comment_outcome(sides.child)
     return Identity(
         comment=comment,
         author=(rows[rules.AGENT].child or "").strip() if comment == "agent" else None,
@@ -106,7 +120,7 @@ def identity(
             name
             for name in rules.IDS
             if rows[name].status == "ok"
-            and evidence.parent.get(name, "") in ("", evidence.dispatch[name])
+            and sides.parent.get(name, "") in ("", sides.dispatch[name])
         ),
     )
 
@@ -119,8 +133,8 @@ def findings_frame(findings: Sequence[Finding], **leading: Sequence[str]) -> "pl
     return pl.DataFrame(columns, dict.fromkeys(columns, pl.String) | {"line": pl.Int64})
 
 
-def _environment(snapshot: Snapshot, role: str) -> dict[str, str]:
-    entries = read_snapshot(snapshot, role)
+def _environment(snapshot: SavedEnvironment, role: str) -> dict[str, str]:
+    entries = _read_snapshot(snapshot, role)
     if entries.keys() & {"agentType", "envKeys", *REQUEST_KEYS}:
         raise TraceError(
             f"The {role} snapshot is a request or a trace's meta.json, not an environment. "
@@ -129,8 +143,8 @@ def _environment(snapshot: Snapshot, role: str) -> dict[str, str]:
     return _known_variables(entries, role)
 
 
-def _request(snapshot: Snapshot) -> dict[str, str]:
-    entries = read_snapshot(snapshot, "dispatch")
+def _request(snapshot: SavedEnvironment) -> dict[str, str]:
+    entries = _read_snapshot(snapshot, "dispatch")
     named = {REQUEST_KEYS.get(key, key): value for key, value in entries.items()}
     if named and named.keys().isdisjoint(rules.VARIABLES):
         raise TraceError(
@@ -151,19 +165,98 @@ def _known_variables(entries: Mapping[str, object], role: str) -> dict[str, str]
     return {name: str(value) for name, value in known.items()}
 
 
-def _row(name: str, evidence: rules.Evidence, finding: Finding | None) -> Variable:
+def _read_snapshot(snapshot: SavedEnvironment, role: str) -> Mapping[str, object]:
+    """Snapshots hold credentials, so no error quotes their content."""
+    if isinstance(snapshot, Mapping):
+        return snapshot
+    if not isinstance(snapshot, str | os.PathLike):
+        raise TraceError(f"The {role} snapshot must be a dict or a path.")
+    path = os.fspath(snapshot)
+    try:
+        content = Path(path).expanduser().read_bytes()
+    except (OSError, ValueError) as error:
+        problem = getattr(error, "strerror", "not a path")
+        if re.search(r"[=\n{]", path):  # the snapshot itself, given in place of its path
+            path, problem = "the text given", "it is no file. Save it to one, or pass a dict"
+    else:
+        try:
+            return _parse(content.decode(json.detect_encoding(content), "replace"))
+        except ValueError as error:
+            problem = str(error)
+    # Raised out here so that it does not carry the first error, and the content with it.
+    raise TraceError(f"Cannot read the {role} snapshot from {path}: {problem}.")
+
+
+def _parse(text: str) -> Mapping[str, object]:
+    if not text.strip():  # `env | grep LOBEHUB_` in a clean shell
+        return {}
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            if isinstance(parsed := loads(text), dict):
+                return parsed
+        raise ValueError("it starts like JSON, but is not one JSON object")
+    if "\0" in text:
+        return _assignments(text.split("\0"))
+    text = text.replace("\r\n", "\n")
+    if start := _DECLARES.match(text):
+        return _exported(text[start.end() :])
+    # Nothing marks where a value of several lines ends. Its first line is all that is surely its.
+    return _assignments(text.split("\n"))
+
+
+def _assignments(entries: list[str]) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    for entry in entries:
+        name, equals, value = entry.partition("=")
+        if not equals or not re.fullmatch(r"\S+", name):
+            continue
+        if variables.setdefault(name, value) != value and re.fullmatch("LOBEHUB_[A-Z_]+", name):
+            raise ValueError(
+                f"{name} has two values, one perhaps a line of another variable. Use `env -0`"
+            )
+    if not variables:
+        raise ValueError("it is neither JSON nor the output of `env` or `export -p`")
+    return variables
+
+
+def _exported(text: str) -> dict[str, str]:
+    """`shlex` does not know the escapes of bash, so values that need them are refused."""
+    advice = "Save the snapshot with `env -0`"
+    if len(text) > _LONGEST_EXPORT or _QUOTE_IN_ESCAPES.search(text):
+        raise ValueError(f"this output of `export -p` cannot be read exactly. {advice}")
+    words = shlex.shlex(text, posix=True, punctuation_chars=";")
+    words.whitespace_split, words.commenters = True, ""
+    variables, is_exported = {}, False
+    try:
+        for word in words:
+            name, equals, value = word.partition("=")
+            if word in ("export", "declare", "typeset"):
+                is_exported = word == "export"
+            elif word.startswith("-"):
+                is_exported |= "x" in word
+            elif equals and is_exported:
+                variables[name] = value
+    except ValueError:
+        raise ValueError("a quote is never closed") from None
+    for name in rules.VARIABLES:
+        if re.search(r"^\$|\\[$`]", variables.get(name, "")):
+            raise ValueError(f"{name} is written with shell escapes. {advice}")
+    return variables
+
+
+def _row(name: str, sides: rules.Environments, finding: Finding | None) -> Variable:
     def shown(value: str | None) -> str | None:
-        return value and evidence.shown(name, value)
+        return value and sides.shown(name, value)
 
     if finding:
         status = finding.code.removeprefix("identity-")
     else:
-        status = "ok" if name in evidence.dispatch else "not checked"
+        status = "ok" if name in sides.dispatch else "not checked"
     return Variable(
         name,
-        shown(evidence.parent.get(name)),
-        shown(evidence.dispatch.get(name) or None),
-        shown(evidence.child.get(name)),
+        shown(sides.parent.get(name)),
+        shown(sides.dispatch.get(name) or None),
+        shown(sides.child.get(name)),
         status,
     )
 

@@ -1,4 +1,4 @@
-"""Whether a dispatched run got its own `LOBEHUB_*` identity, and not an ancestor's."""
+"""Checks that a dispatched run got its own `LOBEHUB_*` identity, and not an ancestor's."""
 
 import re
 from collections.abc import Mapping
@@ -54,7 +54,7 @@ _JWT_FILE_RISK = f"It takes priority over {JWT}."
 
 
 @dataclass(frozen=True, repr=False)  # the values include tokens
-class Evidence:
+class Environments:
     """In `dispatch`, an empty value was not supplied, and an absent one is unknown."""
 
     parent: Mapping[str, str]
@@ -62,7 +62,7 @@ class Evidence:
     child: Mapping[str, str]
 
     def shown(self, name: str, value: str) -> str:
-        """A value without anything that may be a credential."""
+        """Return a value without anything that may be a credential."""
         sides = {"dispatch": self.dispatch, "parent": self.parent, "child": self.child}
         for side, variables in sides.items():
             token = variables.get(JWT)
@@ -79,52 +79,52 @@ class Evidence:
 
 
 def comment_outcome(child: Mapping[str, str]) -> Comment:
-    """What `lh task comment` does. It trims the agent and topic ids, but not the operation id."""
+    """Do as `lh task comment` does: trim the agent and topic ids, but not the operation id."""
     if not _is_blank(child.get(AGENT, "")):
         return "agent"
     in_a_run = not _is_blank(child.get(TOPIC, "")) or child.get(OPERATION)
     return "refused" if in_a_run else "user"
 
 
-def check_variable(name: str, evidence: Evidence) -> Finding | None:
-    if name in evidence.dispatch:
-        return _against_dispatch(name, evidence)
-    return _without_dispatch(name, evidence)
+def check_variable(name: str, sides: Environments) -> Finding | None:
+    if name in sides.dispatch:
+        return _against_dispatch(name, sides)
+    return _without_dispatch(name, sides)
 
 
-def _against_dispatch(name: str, evidence: Evidence) -> Finding | None:
-    wanted, got = evidence.dispatch[name], evidence.child.get(name, "")
+def _against_dispatch(name: str, sides: Environments) -> Finding | None:
+    wanted, got = sides.dispatch[name], sides.child.get(name, "")
     if got == wanted:
         return None
-    supplied = f"the dispatch supplied {evidence.quoted(name, wanted) if wanted else 'none'}."
+    supplied = f"the dispatch supplied {sides.quoted(name, wanted) if wanted else 'none'}."
     if name == JWT_FILE:
         supplied = f"it should be unset. {_JWT_FILE_RISK}"
-    if got and got == evidence.parent.get(name):
+    if got and got == sides.parent.get(name):
         return IDENTITY_LEAKED.at(
-            None, f"{name} is {evidence.quoted(name, got)}, as in the parent; {supplied}"
+            None, f"{name} is {sides.quoted(name, got)}, as in the parent; {supplied}"
         )
     if wanted and _is_blank(got):
-        message = f"{name} is {'blank' if name in evidence.child else 'unset'}; {supplied}"
+        message = f"{name} is {'blank' if name in sides.child else 'unset'}; {supplied}"
         if name in AUTHENTICATION:
             hint = "Fine if it was cleared on purpose: authentication does not decide the author."
             return IDENTITY_MISSING.at(None, message, severity="warning", hint=hint)
         return IDENTITY_MISSING.at(None, message)
-    return IDENTITY_WRONG.at(None, f"{name} is {evidence.quoted(name, got)}; {supplied}")
+    return IDENTITY_WRONG.at(None, f"{name} is {sides.quoted(name, got)}; {supplied}")
 
 
-def _without_dispatch(name: str, evidence: Evidence) -> Finding | None:
-    """Only suspicions: the dispatch may have asked for just this."""
-    got = evidence.child.get(name, "")
+def _without_dispatch(name: str, sides: Environments) -> Finding | None:
+    """These are only suspicions, as the dispatch may have asked for just this."""
+    got = sides.child.get(name, "")
     hint = "Add the dispatch request to settle it."
     if name == AGENT and _is_blank(got):
-        if name not in evidence.child and comment_outcome(evidence.child) == "user":
+        if name not in sides.child and comment_outcome(sides.child) == "user":
             return None
-        state = "blank" if name in evidence.child else "unset, though the run has other ids"
+        state = "blank" if name in sides.child else "unset, though the run has other ids"
         return IDENTITY_MISSING.at(None, f"{name} is {state}.", severity="warning", hint=hint)
     if not got or name in AUTHENTICATION:
         return None
-    value = f"{name} is {evidence.quoted(name, got)}"
-    if got == evidence.parent.get(name):
+    value = f"{name} is {sides.quoted(name, got)}"
+    if got == sides.parent.get(name):
         message = f"{value}, as in the parent."
         return IDENTITY_LEAKED.at(None, message, severity="warning", hint=hint)
     if name == JWT_FILE:
