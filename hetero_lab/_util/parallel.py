@@ -1,7 +1,9 @@
-"""Spreading work on large inputs over the machine's cores."""
+"""Spreads work on large inputs over the machine's cores."""
 
 import gc
 import os
+import pickle
+import signal
 import sys
 import time
 from collections import deque
@@ -9,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
+from pathlib import Path
 from threading import Thread
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -17,11 +20,12 @@ from hetero_lab._util.progress import advance, progress
 
 BUNDLE_BYTES = 3 * MIB
 LARGE_INPUT = 16 * MIB
-NO_WORKERS = (OSError, RuntimeError, ValueError)  # one core, or no processes allowed
+_NO_WORKERS = (OSError, RuntimeError, ValueError)  # one core, or no processes allowed
 _OVERHEAD = 16_000  # an item costs about as much as this many bytes, however small it is
 _MOST_WORKERS = 7
 _MOST_BUNDLES_AT_ONCE = 12
 _IDLE_SECONDS = 120
+_SAFE_PATH = "PYTHONSAFEPATH"
 
 
 class Sized(Protocol):
@@ -59,12 +63,12 @@ def map_bundles(
     This process always takes part, so small inputs and cold workers cost nothing. `work` must
     pickle unless `portable` is false. `digest` runs here, as soon as a result is in.
     """
-    bundles = list(bundled(items))
+    bundles = list(_bundled(items))
     waiting = deque(range(len(bundles)))
     results: dict[int, Any] = {}
-    with progress_over(items, label), ExitStack() as stack:
+    with _progress_over(items, label), ExitStack() as stack:
         workers = _Workers(work, bundles, waiting)
-        if portable and effort_of(items) >= LARGE_INPUT and len(bundles) > 1:
+        if portable and _effort_of(items) >= LARGE_INPUT and len(bundles) > 1:
             stack.enter_context(workers.employed())
         while len(results) < len(bundles):
             for index, result in workers.exchange():
@@ -75,16 +79,16 @@ def map_bundles(
     return [results[index] for index in range(len(bundles))]
 
 
-def effort_of(items: Sequence[Item]) -> int:
+def _effort_of(items: Sequence[Item]) -> int:
     return sum(item.size for item in items) + _OVERHEAD * len(items)
 
 
-def progress_over(items: Sequence[Item], label: str) -> AbstractContextManager[None]:
-    is_brief = effort_of(items) < BUNDLE_BYTES
+def _progress_over(items: Sequence[Item], label: str) -> AbstractContextManager[None]:
+    is_brief = _effort_of(items) < BUNDLE_BYTES
     return nullcontext() if is_brief else progress(label, sum(item.size for item in items))
 
 
-def bundled(items: Iterable[Item]) -> Iterator[list[Item]]:
+def _bundled(items: Iterable[Item]) -> Iterator[list[Item]]:
     bundle: list[Item] = []
     size = 0
     for item in items:
@@ -105,6 +109,10 @@ def _run(work: Callable[[list[Item]], Result], bundles: list[list[Item]]) -> lis
     return results
 
 
+def _run_pickled(work: Callable[[list[Item]], Result], bundles: bytes) -> list[Result]:
+    return _run(work, pickle.loads(bundles))
+
+
 @cache
 def worker_count() -> int:
     import loky
@@ -112,24 +120,74 @@ def worker_count() -> int:
     return int(min(loky.cpu_count() - 1, _MOST_WORKERS))
 
 
-@contextmanager
-def worker_pool() -> Iterator[Any]:
-    # loky, unlike multiprocessing, needs no __main__ guard and works from a notebook.
-    import loky
+class _Pool:
+    def __init__(self) -> None:
+        # loky, unlike multiprocessing, needs no __main__ guard and works from a notebook.
+        import loky
 
+        safe_path = os.environ.get(_SAFE_PATH)
+        with _starting_processes():
+            if os.name == "posix":  # started later, it would let Ctrl-C through to the worker
+                from multiprocessing.resource_tracker import ensure_running
+
+                ensure_running()
+            self._executor = loky.get_reusable_executor(
+                worker_count(),
+                timeout=_IDLE_SECONDS,
+                initializer=_start_worker,
+                initargs=(os.getpid(), safe_path),
+                env={_SAFE_PATH: "1"},
+            )
+
+    def submit(self, *task: Any) -> Any:
+        with _starting_processes():  # loky starts its workers on demand
+            return self._executor.submit(*task)
+
+
+@contextmanager
+def worker_pool() -> Iterator[_Pool]:
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)  # or the pool's threads wait for this busy one at every step
     try:
-        yield loky.get_reusable_executor(
-            worker_count(), timeout=_IDLE_SECONDS, initializer=_end_with, initargs=(os.getpid(),)
-        )
+        yield _Pool()
     finally:
         sys.setswitchinterval(interval)
 
 
-def _end_with(parent: int) -> None:
-    """A worker whose parent was killed would wait for ever to hand in its result."""
+@contextmanager
+def _starting_processes() -> Iterator[None]:
+    """New processes must not import from the working folder, which may hold a stranger's files.
 
+    They also hold back Ctrl-C, for which a starting Python would print a traceback.
+    """
+    with ExitStack() as stack:
+        stack.callback(setattr, sys, "path", sys.path)
+        sys.path = _without_working_folder(sys.path)
+        if not os.environ.get(_SAFE_PATH):
+            stack.callback(os.environ.pop, _SAFE_PATH)
+            os.environ[_SAFE_PATH] = "1"
+        if sys.platform != "win32":
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked)
+        yield
+
+
+def _without_working_folder(paths: list[str]) -> list[str]:
+    """The folder stays only if this package itself was imported from it."""
+    ours = str(Path(__file__).resolve().parents[2])
+    unsafe = {os.path.realpath(os.curdir)} - {ours}
+    return [path for path in paths if path and os.path.realpath(path) not in unsafe]
+
+
+def _start_worker(parent: int, safe_path: str | None) -> None:
+    """Undo what `_starting_processes` did, as the user's adapter may be started from here."""
+    os.environ[_SAFE_PATH] = safe_path or ""
+    if sys.platform != "win32":
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # this drops one that is waiting
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        signal.signal(signal.SIGINT, handler)
+
+    # A worker whose parent was killed would wait for ever to hand in its result.
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(1)
@@ -140,7 +198,7 @@ def _end_with(parent: int) -> None:
 
 
 class _Workers(Generic[Item, Result]):
-    """Other processes, which take bundles from the same queue as this one."""
+    """Other processes take bundles from the same queue as this one."""
 
     def __init__(
         self, work: Callable[[list[Item]], Result], bundles: list[list[Item]], waiting: deque[int]
@@ -153,7 +211,7 @@ class _Workers(Generic[Item, Result]):
     def employed(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.callback(self._cancel)
-            with suppress(*NO_WORKERS):
+            with suppress(*_NO_WORKERS):
                 self._pool = stack.enter_context(worker_pool())
                 # Two tasks each, so that the next is always queued. The first are empty: nothing
                 # real is handed to a worker that is still importing.
@@ -182,8 +240,9 @@ class _Workers(Generic[Item, Result]):
             yield from zip(indexes, task.result(), strict=True)
 
     def _submit(self, indexes: list[int]) -> None:
-        bundles = [self._bundles[index] for index in indexes]
+        # Pickled here, as sessions touch the disk then, which would starve the pool's thread.
+        bundles = pickle.dumps([self._bundles[index] for index in indexes])
         try:
-            self._tasks[self._pool.submit(_run, self._work, bundles)] = indexes
+            self._tasks[self._pool.submit(_run_pickled, self._work, bundles)] = indexes
         except RuntimeError:  # the pool has broken down
             self._waiting.extend(indexes)

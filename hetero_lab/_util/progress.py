@@ -1,4 +1,4 @@
-"""A progress bar for long work, in the terminal or the notebook."""
+"""Long work shows a progress bar in a terminal or a notebook, and none in a pipe."""
 
 import os
 import sys
@@ -21,14 +21,15 @@ class _Bar:
         self.shown: Any = None
 
     def advance(self, amount: int) -> None:
+        if self._settings["total"] is not None:  # some bytes are read twice
+            amount = min(amount, self._settings["total"] - self._done)
         self._done += amount
         if self.shown is not None:
             self.shown.update(amount)
         elif time.monotonic() > self._due:
             from tqdm.auto import tqdm
 
-            pause = 0.1 if sys.stderr.isatty() else 1  # a log keeps every redraw
-            self.shown = tqdm(initial=self._done, mininterval=pause, leave=False, **self._settings)
+            self.shown = tqdm(initial=self._done, leave=False, **self._settings)
 
 
 _bar: ContextVar[_Bar | None] = ContextVar("bar", default=None)
@@ -38,8 +39,9 @@ _bar: ContextVar[_Bar | None] = ContextVar("bar", default=None)
 def progress(label: str, total: int | None, unit: str = "B") -> Iterator[None]:
     """Show a bar once the block has run for a second, and remove it afterwards."""
     bar = _Bar(desc=label, total=total, unit=unit, unit_scale=True)
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     # tqdm's notebook bar ignores this variable.
-    token = _bar.set(None if os.environ.get("TQDM_DISABLE") else bar)
+    token = _bar.set(bar if is_watched and not os.environ.get("TQDM_DISABLE") else None)
     try:
         yield
     finally:
