@@ -12,6 +12,7 @@ import pytest
 from support import codes, sample, sample_events, write_lines
 
 import hetero_lab as hl
+from hetero_lab.sources import discovery
 
 FRAMES = ("sessions", "raw", "steps", "tool_calls", "adapted", "messages", "findings")
 
@@ -238,3 +239,102 @@ def test_sessions_are_chosen_by_slice_and_a_wrong_position_is_explained():
     assert traces[1:3].sessions["session"].equals(traces.sessions["session"][1:3])
     with pytest.raises(hl.TraceError, match="no session 99"):
         traces[99]
+
+
+def raw_dump(root, started):
+    folder = root / f"{started.replace(':', '-').replace('.', '-')}-op_1"
+    write_lines(folder / "attempt-1.stdout.jsonl", sample_events("auth-401"))
+    write_lines(folder / "meta.json", [{"agentType": "claude-code", "startedAt": started}])
+    return folder
+
+
+def test_no_argument_takes_the_newest_of_both_layouts(root, monkeypatch):
+    monkeypatch.chdir(root.parent)
+    raw_dump(root, "2020-01-02T09:00:00.000Z")
+    assert endings(hl.load()) == ["completed"]
+    newer = raw_dump(root, "2099-01-02T09:00:00.000Z")
+    assert hl.load().sessions["session"].item() == newer.name
+    (newer / "meta.json").unlink()  # its name tells the time as well
+    assert hl.load().sessions["session"].item() == newer.name
+    for name in ("claude-code", "codex"):
+        shutil.rmtree(root / name)
+    (root / ".last-live-trace").unlink()
+    assert hl.load().sessions["session"].item() == newer.name
+
+
+def rewritten(path, change):
+    path.write_bytes(change(path.read_bytes()))
+
+
+def reworded(content):
+    middle = content.index(b"assistant", len(content) // 2)
+    return content[:middle] + b"A" + content[middle + 1 :]
+
+
+def swapped(path):
+    path.with_name("new").write_bytes(reworded(path.read_bytes()) + b"{}\n")
+    path.with_name("new").replace(path)
+
+
+CHANGES = {
+    "shrunk": lambda path: rewritten(path, lambda content: content[:-200]),
+    "same size": lambda path: rewritten(path, reworded),
+    "longer": lambda path: rewritten(path, lambda content: b"{}\n" + content),
+    "moved over": swapped,
+    "deleted": lambda path: path.unlink(),
+    "folder deleted": lambda path: shutil.rmtree(path.parent),
+}
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_file_asks_for_a_reload(root, monkeypatch, change, is_large):
+    if is_large:
+        monkeypatch.setattr(discovery, "_CHECKSUM_BYTES", 0)
+    traces = hl.load(root)
+    assert len(traces.sessions) == 3
+    CHANGES[change](next(root.glob("*/*-max-turns/stdout.jsonl")))
+    for question in (lambda: traces.raw, lambda: traces.cooccur("type"), traces.fields):
+        with pytest.raises(hl.TraceError, match=r"max-turns.*reload\(\)"):
+            question()
+    assert len(traces.reload().sessions) >= 2
+
+
+def test_a_file_that_was_edited_and_then_grew_asks_for_a_reload(root):
+    path = next(root.glob("*/*-max-turns/stdout.jsonl"))
+    traces = hl.load(path)
+    rewritten(path, lambda content: reworded(content) + b"{}\n")
+    with pytest.raises(hl.TraceError, match="reload"):
+        _ = traces.raw
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_files_that_only_grow_keep_working(root, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(discovery, "_CHECKSUM_BYTES", 0)
+    traces, before = hl.load(root), hl.load(root).raw
+    assert len(traces.steps)
+    for path in [*root.glob("*/*/stdout.jsonl"), *root.glob("*/*/stderr.log")]:
+        with path.open("a") as stream:
+            stream.write('{"type":"more"}\n')
+    assert traces.raw.equals(before)
+
+
+@pytest.mark.parametrize("change", [lambda path: path.write_text("{}"), os.unlink])
+def test_every_frame_sees_the_same_side_files(tmp_path, change):
+    folder = shutil.copytree(sample("codex-usage-limit"), tmp_path / "run")
+    traces, before = hl.load(folder), hl.load(folder).sessions
+    assert len(traces.raw)
+    change(folder / "exit.json")
+    assert traces.sessions.equals(before)
+
+
+def test_settings_and_the_apps_own_output_are_no_sessions(root):
+    folder = next(root.glob("codex/*"))
+    (folder / "meta.json").unlink()
+    write_lines(folder / ".app/events.jsonl", [{"type": "start"}])
+    write_lines(folder / "native/sessions/a.jsonl", [{"type": "session_meta"}])
+    write_lines(root / "package.json", [{"name": "app", "type": "module"}])
+    write_lines(root / "dump.json", [{"rawLine": sample_events("auth-401")[0]}])
+    assert len(hl.load(root)) == 3
+    assert len(hl.load(shutil.make_archive(root.parent / "report", "zip", root))) == 3

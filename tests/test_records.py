@@ -6,13 +6,15 @@ import textwrap
 import zipfile
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assistant, codes, errors, init, result, sample_events, write_lines
 
 import hetero_lab as hl
 from hetero_lab._util import limits
+from hetero_lab.sources import files
 from hetero_lab.sources.app_output import objects_of
+from hetero_lab.sources.records import RecordReader, parse_plain
 
 EVENTS = sample_events("cjk-emoji")
 LINES = [json.dumps(event, ensure_ascii=False, separators=(",", ":")) for event in EVENTS]
@@ -216,3 +218,69 @@ def test_a_damaged_server_sent_event_is_refused_unless_it_is_the_last(tmp_path):
     path.write_text(BODY + 'data: {"type":"te\n\n' + BODY, encoding="utf-8")
     with pytest.raises(hl.TraceError, match=r"e\.sse:7: .* breaks off"):
         list(objects_of(str(path), may_end_torn=True))
+
+
+@pytest.mark.parametrize("prefix", ["[2026-03-01T10:00:00.000Z] [INFO] ", "out: ", "12:00\t"])
+def test_a_logger_may_cut_a_line_anywhere(prefix, tmp_path):
+    event = result('{"tin": "large"}  and \\ é more')
+    line = json.dumps(event)
+    for at in range(2, len(line)):
+        for repeated in (prefix, ""):
+            lines = [prefix + LINES[0], prefix + line[:at], repeated + line[at:], prefix + LINES[0]]
+            path = write_lines(tmp_path / "t.log", lines)
+            assert [record[1] for record in framed(path)] == [EVENTS[0], event, EVENTS[0]], at
+
+
+def framed(path, quick=parse_plain, part_size=1 << 30):
+    found, before = [], 0
+    for part in files.file_at(str(path)).split(part_size):
+        reader = RecordReader()
+        for batch in reader.read_all(part, quick):
+            for index, value in enumerate(batch.values):
+                line, flaw = before + batch.lines[index], batch.flaws.get(index)
+                found.append((line, value, batch.texts[index], flaw))
+        before += reader.lines
+    return found
+
+
+WHOLE = '{"type":"a","n":[{"type":"b"},{"c":1}]}'
+PIECES = [
+    *(WHOLE, '{"id":1,"result":{}}', '{"code":7}', "{}", '{"type":"a","n":' + "9" * 5000 + "}"),
+    *('{"type":"a","n":[{"c":1}', '{"c":2}]}', '{"type":"a","t":"cut', 'off"}', "{", "}", "[", "]"),
+    *("warning: slow", "[log] ", ",", " ", "\r", "\f", "\u2028", "\x1b[0m", '"', "\\", '"\\ud83d"'),
+]
+TEXTS = st.lists(
+    st.just(WHOLE) | st.lists(st.sampled_from(PIECES), max_size=3).map("".join), max_size=40
+)
+
+
+@settings(max_examples=300)
+@given(TEXTS, st.integers(4, 200), st.integers(400, 700))
+def test_framing_has_one_definition(tmp_path_factory, lines, block_size, part_size):
+    path = tmp_path_factory.getbasetemp() / "framing.jsonl"
+    path.write_bytes("\n".join([WHOLE, *lines]).encode())
+    expected = framed(path, quick=lambda *_: None)
+    with pytest.MonkeyPatch.context() as patch:
+        assert framed(path, part_size=part_size) == expected
+        patch.setattr(files, "_BLOCK_BYTES", block_size)
+        assert framed(path) == expected
+    found = {(line, json.dumps(value)) for line, value, *_ in expected}
+    for number, line in enumerate(lines, 2):
+        if line == WHOLE:
+            assert (number, json.dumps(json.loads(WHOLE))) in found
+
+
+@pytest.mark.parametrize("torn", ['{"type":"user","text":"cut', '{"type":"user","n":[1'])
+@pytest.mark.parametrize("shape", ["%s%s", '%s "said" %s', 'note "x" %s, %s +2ms'])
+def test_whole_events_after_a_torn_line_are_not_left_as_noise(tmp_path, torn, shape):
+    reply = '{"id":1,"result":{}}'
+    path = write_lines(tmp_path / "t.jsonl", [WHOLE, WHOLE, torn, shape % (reply, WHOLE), WHOLE])
+    found = [value for line, value, *_ in framed(path) if line == 4]
+    assert found == [json.loads(reply), json.loads(WHOLE)]
+
+
+def test_two_broken_lines_are_never_joined_into_events(tmp_path):
+    lines = [WHOLE, '{"type":"a","n":[{"c":1}', '{"c":2}]}', WHOLE + "," + WHOLE]
+    assert [line for line, value, *_ in framed(write_lines(tmp_path / "t", lines)) if value][
+        -2:
+    ] == [4, 4]

@@ -9,10 +9,9 @@ import orjson
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.values import Object, as_object, loads, objects_in
-from hetero_lab.sources.files import File, drain, is_pipe
+from hetero_lab.sources.files import File, drain, file_at, is_pipe
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import read_records
-from hetero_lab.sources.session import file_at
 
 _PROBE_BYTES = 1 << 16
 # A data line may follow a timestamp, curl's progress meter, or the end of the body before it.

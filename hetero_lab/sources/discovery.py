@@ -1,4 +1,4 @@
-"""From what the user names to the sessions in it."""
+"""Finds the sessions in what the user names."""
 
 # Plain strings and os.path: with thousands of sessions, pathlib would cost more than the reading.
 
@@ -6,16 +6,28 @@ import glob
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
 
-from hetero_lab._util.errors import TraceError
+from hetero_lab._util.errors import TraceError, looked_in
 from hetero_lab._util.limits import MIB
-from hetero_lab.sources.files import STDIN, File, drain, is_archive, is_pipe, members, unreadable
+from hetero_lab._util.values import Object
+from hetero_lab.sources.files import (
+    STDIN,
+    File,
+    drain,
+    file_at,
+    is_archive,
+    is_pipe,
+    members,
+    unreadable,
+)
+from hetero_lab.sources.framing import has_event_shape
 from hetero_lab.sources.latest import follow_pointer, latest_live_trace
 from hetero_lab.sources.records import no_records, read_records
 from hetero_lab.sources.session import POINTER, STDOUT, Session, Unlisted
+from hetero_lab.sources.subagents import with_subagents
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike] | None
@@ -29,13 +41,16 @@ _MAYBE_A_CAPTURE = (".json", ".log", ".txt", ".out")
 _LAST_MESSAGE = ".last.txt"  # the model's answer, which may well quote events
 _SEARCHED_BYTES = 8 * MIB  # a CI log installs and builds before the agent starts
 _ATTEMPT = re.compile(r"(attempt-[\w-]+)\.stdout\.jsonl")
-_AGENT_EVENT = re.compile(
-    rb'"type"\s*:\s*"(system|assistant|stream_event|(thread|turn|item)\.\w+)"'
-    rb'|"method"\s*:\s*"(thread|turn|item|session)/'
-)
+_EVENT_KEY = re.compile(rb'"(?:type|method|role)"\s*:\s*"')
+# All sessions of a load share this many bytes of checksum, by which a later change is seen.
+_CHECKSUM_BYTES = 8 * MIB
+_LEAST_WINDOW = 512
 
 
-def find_sessions(paths: Paths) -> list[Session]:
+def find_sessions(
+    paths: Paths, is_event: Callable[[Object], bool] = has_event_shape
+) -> list[Session]:
+    """A log or JSON file in a folder is a session if `is_event` accepts one of its records."""
     if paths is None:
         paths = latest_live_trace()
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
@@ -43,15 +58,26 @@ def find_sessions(paths: Paths) -> list[Session]:
         raise TraceError("The list of paths is empty.")
     sessions: dict[str, Session] = {}
     for path in named:
-        found = list(_named(os.path.abspath(os.path.expanduser(path)), os.fspath(path)))
+        found = {
+            session.path: session
+            for session in _named(os.path.abspath(os.path.expanduser(path)), os.fspath(path))
+            if not isinstance(session, _Doubtful) or _is_a_capture(session.stdout, is_event)
+        }
         if not found:
             raise TraceError(f"{path}: holds no session folder and no JSON Lines file")
-        sessions.update((session.path, session) for session in found)
-    unique = [session for session in sessions.values() if _link_target(session) not in sessions]
+        sessions |= found
+    window = max(_CHECKSUM_BYTES // (2 * len(sessions)), _LEAST_WINDOW)
+    for session in sessions.values():
+        _fix_on_disk(session, window)
+    unique = with_subagents([s for s in sessions.values() if _link_target(s) not in sessions])
     if len(unique) == 1:
         _refuse_if_unreadable(unique[0])
     _make_names_unique(unique)
     return unique
+
+
+class _Doubtful(Session):
+    """Notes, settings and event dumps share their suffixes with captures."""
 
 
 def _named(path: str, as_typed: str) -> Iterator[Session]:
@@ -64,11 +90,14 @@ def _named(path: str, as_typed: str) -> Iterator[Session]:
         pattern = os.path.expanduser(as_typed)
         matches = sorted(glob.glob(pattern, recursive=True, include_hidden=True))
         if not matches:
-            raise TraceError(f"{as_typed}: no such file, and nothing matches it as a pattern")
+            raise TraceError(
+                f"{as_typed}: no such file, and nothing matches it as a pattern"
+                + looked_in(as_typed)
+            )
         for match in matches:
             yield from _at(os.path.abspath(match), chosen=not pattern.endswith("*"))
     else:
-        raise TraceError(f"{as_typed}: no such file or folder")
+        raise TraceError(f"{as_typed}: no such file or folder{looked_in(as_typed)}")
 
 
 def _at(path: str, *, chosen: bool) -> Iterator[Session]:
@@ -111,13 +140,13 @@ def _walk(folder: str, seen: set[str]) -> Iterator[Session]:
 
 
 def _finished_trace_in(folder: str) -> Session | None:
-    """The usual case, which needs no listing."""
+    """Recognise the usual case, which needs no listing."""
     inside = folder + os.sep
-    # The exit record first: once it is there, stdout has its final size.
-    if not (os.access(inside + "exit.json", os.F_OK) and os.access(inside + "meta.json", os.F_OK)):
-        return None
-    session = _session(folder.rpartition(os.sep)[2], inside + STDOUT, _UNLISTED)
-    return None if session.problem else session
+    # The exit record is seen before stdout is measured: once it is there, the size is final.
+    for name in ("exit.json", "meta.json", STDOUT):
+        if not os.access(inside + name, os.F_OK):
+            return None
+    return _session(folder.rpartition(os.sep)[2], inside + STDOUT, _UNLISTED)
 
 
 def _list(folder: str) -> tuple[Entries, list[os.DirEntry[str]]]:
@@ -167,10 +196,12 @@ def _loose(name: str, entry: str | File, *, chosen: bool) -> Iterator[Session]:
     kind = plain_name.lower()
     if is_archive(name):
         yield from _in_archive(_session(os.path.splitext(plain_name)[0], entry, None))
-    elif chosen or (kind.endswith(_JSON_LINES + _MAYBE_A_CAPTURE) and not name.startswith("._")):
-        session = _session(os.path.splitext(plain_name)[0], entry, None)
-        if chosen or kind.endswith(_JSON_LINES) or _looks_like_a_capture(session):
-            yield session
+    elif chosen or (kind.endswith(_JSON_LINES) and not name.startswith("._")):
+        yield _session(os.path.splitext(plain_name)[0], entry, None)
+    elif kind.endswith(_MAYBE_A_CAPTURE) and not (
+        name.startswith("._") or kind.endswith(_LAST_MESSAGE)
+    ):
+        yield _Doubtful(**vars(_session(os.path.splitext(plain_name)[0], entry, None)))
 
 
 def _in_archive(archive: Session) -> Iterator[Session]:
@@ -198,32 +229,42 @@ def _in_archive(archive: Session) -> Iterator[Session]:
 
 
 def _session(name: str, entry: str | File, side_files: Entries | Unlisted | None) -> Session:
-    name = _printable(name)
-    if isinstance(entry, File):
-        return Session(name, entry, side_files)
-    try:
-        return Session(name, File(entry, os.stat(entry).st_size), side_files)
-    except OSError as error:
-        return Session(name, File(entry, 0), side_files, str(unreadable(entry, error)))
+    """A file on disk is measured later, by `_fix_on_disk`."""
+    return Session(
+        _printable(name), File(entry, 0) if isinstance(entry, str) else entry, side_files
+    )
+
+
+def _fix_on_disk(session: Session, window: int) -> None:
+    if session.stdout.content is None and not session.problem:
+        try:
+            session.stdout = file_at(session.path, window)
+        except TraceError as error:
+            session.problem = str(error)
 
 
 def _is_session_stdout(name: str) -> bool:
     return name == STDOUT or (name.startswith("attempt-") and bool(_ATTEMPT.fullmatch(name)))
 
 
-def _looks_like_a_capture(session: Session) -> bool:
-    """Notes, settings and event dumps share their suffixes with captures."""
-    if session.path.endswith(_LAST_MESSAGE):
-        return False
+def _is_a_capture(file: File, is_event: Callable[[Object], bool]) -> bool:
     try:
-        found = next(filter(_AGENT_EVENT.search, session.stdout.head(_SEARCHED_BYTES)), None)
+        file = file_at(file.path) if file.content is None else file
+        if not any(map(_EVENT_KEY.search, file.head(_SEARCHED_BYTES))):
+            return False
+        read = 0
+        for records in read_records(file.clipped(_SEARCHED_BYTES)):
+            if any(map(is_event, filter(None, records.values))):
+                return True
+            if (read := read + records.size) > _SEARCHED_BYTES:  # gzip cannot be clipped
+                break
     except TraceError:
-        return True  # reported when it is read, not passed over
-    return found is not None and b'"adaptedEvents"' not in found
+        return True  # it is reported when it is read, and not passed over
+    return False
 
 
 def _link_target(session: Session) -> str | None:
-    """Of a loose file such as `latest.jsonl`, whose target must not be counted twice."""
+    """The target of a loose link, such as `latest.jsonl`, must not be counted twice."""
     if session.side_files is not None or session.problem or not os.path.islink(session.path):
         return None
     return os.path.normpath(os.path.join(os.path.dirname(session.path), os.readlink(session.path)))

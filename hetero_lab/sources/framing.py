@@ -1,12 +1,14 @@
-"""Finding the JSON objects in text that is not plain JSON Lines.
+"""Finds the JSON objects in text. This is the one definition of a record.
 
 It copes with logger prefixes, colour codes, arrays, pretty-printed and wrapped objects, noise,
 torn lines, and one event written into the middle of another. No text is dropped but blank lines
-and the punctuation of an enclosing array.
+and the punctuation of an enclosing array. The result does not depend on how the text is cut into
+blocks, and a line that is exactly one object is always a record of its own.
 """
 
 import json
 import re
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from itertools import islice
 from typing import NamedTuple
@@ -15,7 +17,7 @@ from hetero_lab._util.values import Object, loads
 
 
 class Flaw(StrEnum):
-    """Why an app that parses line by line never sees a record."""
+    """A flaw says why an app that parses line by line never sees a record."""
 
     NOISE = "noise"
     TORN = "torn"
@@ -31,6 +33,9 @@ class Record(NamedTuple):
     flaw: Flaw | None = None
 
 
+_Found = list[tuple[str, Object]]  # objects, each with its text
+
+
 class TooDeepError(Exception):
     def __init__(self, line: int) -> None:
         self.line = line
@@ -42,33 +47,48 @@ _OPENER = re.compile(r'\{(?:\s*(?:"|$)|(?=\{"))')  # the last: spliced after its
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)', re.DOTALL)
 # The start or end of an enclosing array, after any timestamp and log level.
 _LONE_BRACKET = re.compile(r"(?:\[?\d[\dTZ:.+-]*\]? +|\[\w+\] +){0,4}+\s*+[\[\]],?\s*")
+# An object after this text is a part of a larger one: it is indented, or in a list.
+_INSIDE = re.compile(r"\A\s++\Z|[\[,]\s*+\Z")
 _PADDING = " \t\r\ufeff\x1e\x00"
 _ARRAY_PUNCTUATION = _PADDING + "[],"
 _INTRUDER_TRIES = 100
 _LONGEST_PREFIX = 200
+_SAMPLE_LINES = 256
+_SAMPLE_BYTES = 1 << 20
 _raw_decode = json.JSONDecoder(parse_int=float).raw_decode
 
 
+def is_mostly_bare(lines: Iterable[bytes]) -> bool:
+    """Tell whether most of the first lines that hold an object start with it.
+
+    If they do, text around an object is stray output. If not, it is a logger's.
+    """
+    bare = seen = size = 0
+    for line in lines:
+        if b'{"' in line:
+            bare, seen, size = bare + line.startswith(b'{"'), seen + 1, size + len(line)
+            if seen == _SAMPLE_LINES or size > _SAMPLE_BYTES:
+                break
+    return 2 * bare >= seen > 0
+
+
 class Framer:
-    """Lines in, records out. An unfinished object is held until it closes or cannot."""
+    """A framer turns lines into records. An unfinished object is held until it closes or cannot."""
 
     def __init__(self) -> None:
         self._open: _OpenObject | None = None
         self._records: list[Record] = []
-        self._bare = True
+        self._is_bare: Callable[[], bool] = bool
 
     @property
     def idle(self) -> bool:
         return self._open is None
 
-    def feed(self, text: str, first_line: int) -> list[Record]:
-        if self.idle and text.isspace():
+    def feed(self, text: str, first_line: int, is_bare: Callable[[], bool]) -> list[Record]:
+        if self.idle and not text.strip(_PADDING + "\n"):
             return []
-        lines = text.split("\n")
-        # Among bare events, text around an object is stray output; elsewhere it is a logger's.
-        bare = sum(line.startswith('{"') for line in lines)
-        self._bare = 2 * bare >= sum('{"' in line for line in lines) and bare > 0
-        for number, line in enumerate(lines, first_line):
+        self._is_bare = is_bare
+        for number, line in enumerate(text.split("\n"), first_line):
             self._take(number, line.removesuffix("\r"))
         return self._drain()
 
@@ -96,30 +116,20 @@ class Framer:
             self._scan(number, line, text)
 
     def _scan(self, number: int, line: str, text: str) -> None:
-        found: list[tuple[str, Object]] = []
-        around: list[str] = []
-        position = 0
-        while opener := _OPENER.search(text, position):
-            start = opener.start()
-            before = text[position:start]
-            if before.rstrip().endswith('":'):  # the inside of an object whose start is gone
-                found.clear()
-                break
-            parsed = _object_at(text, start, number)
-            if parsed is None:
-                self._records += [Record(number, *part) for part in found]
-                self._open = _OpenObject(number, text[start:] if found else line, before)
-                self._open.begin(text[start:], number)
-                return
-            found.append((text[start : parsed[1]], parsed[0]))
-            around.append(before)
-            position = parsed[1]
-        stray = self._bare and "".join([*around, text[position:]]).strip(_ARRAY_PUNCTUATION)
-        if not found or (stray and not any(_is_event(value) for _, value in found)):
-            self._records.append(Record(number, line, None, Flaw.NOISE))
+        found, around, open_at = _objects_in(text, number)
+        if open_at is None:
+            self._records += self._whole(number, line, found, around)
             return
+        self._records += [Record(number, *part) for part in found]
+        self._open = _OpenObject(number, text[open_at:] if found else line, around[-1])
+        self._open.begin(text[open_at:], number)
+
+    def _whole(self, number: int, line: str, found: _Found, around: list[str]) -> list[Record]:
+        stray = found and "".join(around).strip(_ARRAY_PUNCTUATION) and self._is_bare()
+        if not found or (stray and not any(has_event_shape(value) for _, value in found)):
+            return [Record(number, line, None, Flaw.NOISE)]
         flaw = Flaw.GLUED if stray else None
-        self._records += [
+        return [
             Record(number, line if len(found) == 1 else part, value, flaw) for part, value in found
         ]
 
@@ -154,11 +164,17 @@ class Framer:
             self._records.append(Record(number, line, held.intruder.value, Flaw.GLUED))
         else:
             self._records.append(Record(number, line, None, Flaw.TORN))
-        self._records += [Record(at, text, None, Flaw.NOISE) for at, text in rest if text.strip()]
+        for (at, text), piece in zip(rest, held.pieces[1:], strict=True):
+            found, around, open_at = _objects_in(piece, at)
+            is_inside = _INSIDE.search(around[0]) or any("}" in part for part in around)
+            if is_inside or open_at is not None or not all(has_event_shape(v) for _, v in found):
+                found = []
+            if text.strip():
+                self._records += self._whole(at, text, found, around)
 
 
 class _OpenObject:
-    """An object that did not end on the line where it began."""
+    """This object did not end on the line where it began."""
 
     def __init__(self, number: int, line: str, before: str) -> None:
         self.lines = [(number, line)]
@@ -181,7 +197,7 @@ class _OpenObject:
         return text[prefix.end() :] if prefix else text
 
     def is_interrupted_by(self, piece: str) -> bool:
-        """Whether the next record starts here."""
+        """Tell whether the next record starts here."""
         start = piece.find("{")
         before = piece[:start]
         if start < 0 or '"' in before or "}" in before:
@@ -206,15 +222,45 @@ class _OpenObject:
         return min(lowest, self._depth) <= 0
 
 
+def _objects_in(text: str, number: int) -> tuple[_Found, list[str], int | None]:
+    """Return a line's whole objects, the text around them, and where an unfinished one starts."""
+    found: _Found = []
+    around: list[str] = []
+    position = 0
+    while opener := _OPENER.search(text, position):
+        start = opener.start()
+        before = text[position:start]
+        if before.rstrip().endswith('":'):  # this is the inside of an object whose start is gone
+            if found and (_INSIDE.search(around[0]) or before.lstrip().startswith((",", "]", "}"))):
+                found.clear()
+            break
+        parsed = _object_at(text, start, number)
+        if parsed is None:
+            return found, [*around, before], start
+        found.append((text[start : parsed[1]], parsed[0]))
+        around.append(before)
+        position = parsed[1]
+    return found, [*around, text[position:]], None
+
+
 def _prefix_pattern(before: str) -> re.Pattern[str] | None:
-    """What a logger may repeat on later lines: the leading words, with other digits and letters."""
-    words = before.split()[:12] if before.strip(_ARRAY_PUNCTUATION) else []
+    """Match what a logger may repeat on later lines: leading words of the same shape.
+
+    The one space after a word goes too, as the text may go on in the middle of a string.
+    """
+    words = re.findall(r"(\S+)(\s?)", before)[:12] if before.strip(_ARRAY_PUNCTUATION) else []
     pattern = ""
-    for word in reversed(words):
-        parts = re.split(r"([A-Za-z0-9]+)", word[:80])
-        shape = "".join(r"[A-Za-z0-9]++" if part.isalnum() else re.escape(part) for part in parts)
-        pattern = rf"(?:\s++{shape}{pattern})?"
-    return re.compile(pattern.replace(r"\s++", "", 1)) if pattern else None
+    for index, (word, space) in reversed(list(enumerate(words))):
+        # A first word of letters alone must be the same, or any wrapped text would fit it.
+        shape = "".join(
+            r"[A-Za-z0-9]++"
+            if part.isalnum() and (index or not part.isalpha())
+            else re.escape(part)
+            for part in re.split(r"([A-Za-z0-9]+)", word[:80])
+        )
+        gap, end = r"\s*+" if index else "", r"(?:\s|$)" if space else ""
+        pattern = f"(?:{gap}{shape}{end}{pattern})?"
+    return re.compile(pattern) if pattern else None
 
 
 def _trailing_event(text: str, number: int) -> Record | None:
@@ -225,12 +271,14 @@ def _trailing_event(text: str, number: int) -> Record | None:
         parsed = _object_at(text, start, number)
         if parsed and parsed[1] == len(text):
             event = Record(number, text[start:], parsed[0], Flaw.INTRUDER)
-            return event if _is_event(parsed[0]) else None
+            return event if has_event_shape(parsed[0]) else None
     return None
 
 
-def _is_event(value: Object) -> bool:
-    return "type" in value or "method" in value
+def has_event_shape(value: Object) -> bool:
+    """Tell by its keys whether an object is an event: a tagged one, a reply or a chat message."""
+    is_reply = "id" in value and ("result" in value or "error" in value)
+    return "type" in value or "method" in value or is_reply or value.keys() >= {"role", "content"}
 
 
 def _parse(text: str, number: int) -> Object | None:
@@ -246,7 +294,7 @@ def _parse(text: str, number: int) -> Object | None:
 
 
 def _object_at(text: str, start: int, number: int) -> tuple[Object, int] | None:
-    """The object that starts at `start`, and where it ends."""
+    """Return the object that starts at `start`, and where it ends."""
     if start < _LONGEST_PREFIX and text.endswith("}") and (value := _parse(text[start:], number)):
         return value, len(text)
     try:

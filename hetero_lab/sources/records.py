@@ -1,28 +1,28 @@
-"""Records: the JSON objects and the noise of a file, with the lines they stand on."""
+"""Reads a file as records: its JSON objects and its noise, each with its line."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import TypeVar
 
 import orjson
-import stringzilla
 
 from hetero_lab._util import limits
 from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.values import Object
 from hetero_lab.sources.files import File, LineTooLongError
-from hetero_lab.sources.framing import Flaw, Framer, Record, TooDeepError
+from hetero_lab.sources.framing import Flaw, Framer, Record, TooDeepError, is_mostly_bare
 
 Quick = TypeVar("Quick")
 
 
 @dataclass(slots=True)
 class Records:
-    """Consecutive records, by column."""
+    """Consecutive records are held by column."""
 
     values: Sequence[Object | None]  # None for noise
     lines: Sequence[int]
-    source: Sequence[bytes] | bytes  # their texts, or a block that is split only if they are wanted
+    texts: Sequence[bytes]  # as in the file, in valid UTF-8, without the line end
     flaws: dict[int, Flaw] = field(default_factory=dict)  # by index
     plain: bool = True  # every text is exactly one JSON object
 
@@ -31,15 +31,7 @@ class Records:
 
     @property
     def size(self) -> int:
-        """In bytes, with or without the line ends."""
-        return len(self.source) if isinstance(self.source, bytes) else sum(map(len, self.source))
-
-    @property
-    def texts(self) -> Sequence[bytes]:
-        """As in the file, in valid UTF-8, without the line end."""
-        if isinstance(self.source, bytes):
-            self.source = self.source.replace(b"\r\n", b"\n").split(b"\n")[: len(self)]
-        return self.source
+        return sum(map(len, self.texts))
 
     def __getitem__(self, part: slice) -> "Records":
         kept = range(len(self))[part]
@@ -58,7 +50,7 @@ class Records:
 
 
 def parse_lines(lines: list[bytes]) -> list[Object] | None:
-    """None unless each is a JSON object."""
+    """Return None unless each line is a JSON object."""
     try:
         values = list(map(orjson.loads, lines))
     except orjson.JSONDecodeError:
@@ -67,37 +59,39 @@ def parse_lines(lines: list[bytes]) -> list[Object] | None:
 
 
 def parse_plain(block: bytes, first_line: int) -> tuple[Records, int] | None:
-    """A block in which every line is a JSON object, and the number of its lines."""
-    is_ended = block.endswith(b"\n")
-    count = stringzilla.count(block, b"\n") + (not is_ended)
-    try:
-        if len(block) > limits.MIB:  # a huge line, not worth copying twice
-            values = list(map(orjson.loads, block.split(b"\n")[:count]))
-        else:  # as one array, which takes a quarter less time
-            elements = memoryview(block.replace(b"\n", b","))[: len(block) - is_ended]
-            values = orjson.loads(b"".join([b"[", elements, b"]"]))
-    except orjson.JSONDecodeError:
+    """Parse a block in which every line is one JSON object, and count its lines."""
+    lines = block.split(b"\n")
+    if not lines[-1]:
+        lines.pop()
+    if b"\r" in block:
+        lines = [line.removesuffix(b"\r") for line in lines]
+    if (values := parse_lines(lines)) is None:
         return None
-    if len(values) != count or set(map(type, values)) != {dict}:
-        return None
-    return Records(values, range(first_line, first_line + count), block), count
+    return Records(values, range(first_line, first_line + len(lines)), lines), len(lines)
 
 
 class RecordReader:
-    """Reads consecutive parts of one file. Lines count from the first part that it is given."""
+    """It reads consecutive parts of one file. Lines count from the first part that it is given."""
 
     def __init__(self) -> None:
         self.lines = 0
         self.torn: list[int] = []  # the lines of broken JSON
-        self._origin: int | None = None
         self._framer = Framer()
 
     def read(
         self, file: File, quick: Callable[[bytes, int], tuple[Quick, int] | None]
     ) -> Iterator[Quick | Records]:
         """Offer each block to `quick`, as `parse_plain` takes it. Frame those it declines."""
-        if self._origin is None:
-            self._origin = file.start
+        yield from self._read(file._replace(rest=()) if file.rest else file, quick)
+        for following in file.rest:
+            if not self._framer.idle:
+                yield self.finish()
+            yield from self._read(following, quick)
+
+    def _read(
+        self, file: File, quick: Callable[[bytes, int], tuple[Quick, int] | None]
+    ) -> Iterator[Quick | Records]:
+        before, is_bare = self.lines, None
         try:
             for block in file.blocks():
                 if self._framer.idle and (taken := quick(block, self.lines + 1)):
@@ -105,16 +99,17 @@ class RecordReader:
                     yield taken[0]
                     continue
                 text = block.decode(errors="replace").removesuffix("\n")
-                framed = self._framer.feed(text, self.lines + 1)
+                is_bare = is_bare or cache(partial(_is_bare, file))
+                framed = self._framer.feed(text, self.lines + 1, is_bare)
                 self.lines += text.count("\n") + 1
                 if framed:
                     yield self._records(framed)
         except LineTooLongError:
             limit = f"is longer than the limit of {limits.LINE_BYTES // limits.MIB} MiB"
-            raise self._refusal(file, self.lines + 1, limit) from None
+            raise _refusal(file, self.lines + 1 - before, limit) from None
         except TooDeepError as error:
             limit = f"nests deeper than the limit of {limits.NESTING} levels"
-            raise self._refusal(file, error.line, limit) from None
+            raise _refusal(file, error.line - before, limit) from None
 
     def read_all(
         self, file: File, quick: Callable[[bytes, int], tuple[Quick, int] | None]
@@ -124,18 +119,23 @@ class RecordReader:
             yield self.finish()
 
     def finish(self) -> Records:
-        """What was held back in the hope of a continuation."""
+        """Give up the object that was waiting for its next line."""
         return self._records(self._framer.finish())
 
     def _records(self, framed: list[Record]) -> Records:
         self.torn += [record.line for record in framed if record.flaw is Flaw.TORN]
         return Records.of(framed)
 
-    def _refusal(self, file: File, line: int, limit: str) -> UnreadableError:
-        if self._origin:
-            before = file._replace(start=0, end=self._origin)
-            line += sum(block.count(b"\n") for block in before.blocks())
-        return UnreadableError(f"{file.path}:{line}: this line {limit}")
+
+def _refusal(part: File, line: int, limit: str) -> UnreadableError:
+    line += sum(block.count(b"\n") for block in part._replace(start=0, end=part.start).blocks())
+    return UnreadableError(f"{part.path}:{line}: this line {limit}")
+
+
+def _is_bare(part: File) -> bool:
+    """Ask the start of the whole file, so that all of its parts get the same answer."""
+    whole = part._replace(start=0, end=max(part.end, part.stamp.size if part.stamp else 0))
+    return is_mostly_bare(line for block in whole.blocks() for line in block.split(b"\n"))
 
 
 def read_records(file: File) -> Iterator[Records]:

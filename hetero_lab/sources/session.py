@@ -3,28 +3,32 @@
 import os
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from hetero_lab._util.errors import TraceError
+from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.terminal import safe
 from hetero_lab._util.values import Object, loads
-from hetero_lab.sources.files import File, unreadable
+from hetero_lab.sources.files import ChangedError, File, file_at, unreadable
+
+__all__ = ["POINTER", "STDOUT", "Session", "Unlisted", "file_at"]
 
 STDOUT = "stdout.jsonl"
 POINTER = ".last-live-trace"
 
 
 class Unlisted:
-    """The files of a finished session, listed only if they are wanted: fields need none."""
+    """The files of a finished session are listed on first use, as the field calls need none."""
 
 
 @dataclass
 class Session:
     name: str
     stdout: File
-    # The files of a session folder, by name: a path, or a member of an archive. None if loose.
+    # The files of a session folder by name, or None for a loose file. A path becomes a `File`
+    # on first use, so that every frame sees the same content.
     side_files: dict[str, str | File] | Unlisted | None = None
     problem: str | None = None  # why it could not even be opened
     side_problems: dict[str, str] = field(default_factory=dict)
@@ -42,10 +46,19 @@ class Session:
         on_disk = self.side_files is not None and self.stdout.content is None
         return Path(self.path).parent if on_disk else None
 
-    @cached_property
+    def __getstate__(self) -> Object:
+        """Fix the side files before a worker gets its copy, which could not fix them for us."""
+        with suppress(UnreadableError):
+            for name in self._beside:
+                with suppress(UnreadableError):
+                    if not name.endswith(STDOUT):
+                        self._side_file(name)
+        return vars(self)
+
+    @property
     def _beside(self) -> dict[str, str | File]:
         if isinstance(self.side_files, Unlisted):
-            return files_in(os.path.dirname(self.path))
+            self.side_files = _files_in(os.path.dirname(self.path))
         return self.side_files or {}
 
     @cached_property
@@ -54,7 +67,7 @@ class Session:
 
     @property
     def is_live_trace(self) -> bool:
-        """Whether its recorder writes an exit record when the run is over."""
+        """Tell whether its recorder writes an exit record when the run is over."""
         return self.has("meta.json") and os.path.basename(self.path).startswith(STDOUT)
 
     def has(self, name: str) -> bool:
@@ -68,12 +81,12 @@ class Session:
         try:
             file = self._side_file(name)
             return file.text() if file else None
-        except TraceError as error:
+        except UnreadableError as error:
             self.side_problems[name] = str(error)
             return None
 
     def side_json(self, name: str) -> Object:
-        """Empty if the file is missing or corrupt; the latter is kept in `side_problems`."""
+        """Return {} if the file is missing or corrupt. `side_problems` notes the latter."""
         text = self.side_text(name)
         if text is None:
             return {}
@@ -86,23 +99,42 @@ class Session:
         self.side_problems[name] = f"{name} is not a JSON object"
         return {}
 
+    def place_of(self, line: int) -> tuple[str, int]:
+        """Return the file and its own line. They differ from ours only for a subagent's file."""
+        for path, before in reversed(self.line_offsets):
+            if line > before:
+                return path, line - before
+        return self.path, line
+
+    @cached_property
+    def line_offsets(self) -> list[tuple[str, int]]:
+        """Each subagent's file comes with the number of the session's lines before it."""
+        offsets, lines = [], 0
+        for file, following in zip(self.stdout.pieces, self.stdout.rest, strict=False):
+            lines += sum(block.count(b"\n", 0, -1) + 1 for block in file.blocks())
+            offsets.append((following.path, lines))
+        return offsets
+
     def _side_file(self, name: str) -> File | None:
         entry = self._beside.get(name)
-        return file_at(entry) if isinstance(entry, str) else entry
+        if not isinstance(entry, str):
+            return entry
+        try:
+            file = self._beside[name] = file_at(entry, keep=True)
+        except UnreadableError:
+            if not os.path.lexists(entry):
+                raise ChangedError(entry) from None
+            raise
+        return file
 
 
-def files_in(folder: str) -> dict[str, str | File]:
+def _files_in(folder: str) -> dict[str, str | File]:
     try:
         return {name.removesuffix(".gz"): folder + os.sep + name for name in os.listdir(folder)}
+    except FileNotFoundError:
+        raise ChangedError(folder) from None
     except OSError as error:
         raise unreadable(folder, error) from error
-
-
-def file_at(path: str) -> File:
-    try:
-        return File(path, os.stat(path).st_size)
-    except OSError as error:
-        raise unreadable(path, error) from error
 
 
 def report_unreadable(sessions: Sequence[Session], problems: Sequence[str]) -> None:
