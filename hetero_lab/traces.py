@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from hetero_lab._util.assets import with_opened_options
 from hetero_lab.pipeline.corpus import Corpus
-from hetero_lab.pipeline.loading import Request
+from hetero_lab.pipeline.setup import LoadOptions
 from hetero_lab.sources.discovery import PathLike, Paths
 
 # polars, pandas and the widgets take longer to import than a small trace takes to check.
@@ -39,6 +40,7 @@ def load(
     reducer: PathLike | None = None,
     now: datetime | str | None = None,
     agent: str | None = None,
+    vocabulary: str | Callable[..., Any] | None = None,
 ) -> Traces:
     """Open one session or thousands. Each frame is computed on first use.
 
@@ -48,18 +50,34 @@ def load(
     adapter, adapter_cmd, reducer: your own code, in place of the built-in.
     now: the replay's clock. By default the trace's `createdAt`.
     agent: the agent type, for a capture whose lines do not tell.
+    vocabulary: the name of your app's event vocabulary, or your own function that translates
+        its events. By default, it is recognised from the events.
     """
+    options = with_opened_options(
+        path,
+        adapted=adapted,
+        rows=rows,
+        adapter=adapter,
+        adapter_cmd=adapter_cmd,
+        reducer=reducer,
+        now=now,
+        agent=agent,
+        vocabulary=vocabulary,
+    )
     paths = path if path is None or isinstance(path, str | os.PathLike) else list(path)
-    request = Request(paths, adapted, rows, adapter, adapter_cmd, reducer, now, agent)
-    return Traces(request, request.open())
+    return Traces(Corpus.open(LoadOptions(paths, **options)))
 
 
 class Traces:
     """Recorded sessions, as frames, fields, findings and widgets. Make one with `load`."""
 
-    def __init__(self, request: Request, corpus: Corpus) -> None:
-        self._request = request
-        self._corpus = corpus
+    def __init__(self, *given: Any) -> None:
+        self._corpus: Corpus = given[-1]
+        corpus, self._request = self._corpus, None
+        corpus.watch(self._forget_fields)
+
+    def _forget_fields(self) -> None:
+        vars(self).pop("_columns", None)
 
     def __len__(self) -> int:
         return len(self._corpus.sessions)
@@ -71,27 +89,25 @@ class Traces:
         """Narrow to a session, by its name, a unique part of it or its position; or to several."""
         if isinstance(session, slice):
             session = range(len(self))[session]
-        corpus = self._corpus.narrowed([session] if isinstance(session, str | int) else [*session])
-        return Traces(self._request.narrowed(corpus), corpus)
+        keys = [session] if isinstance(session, str | int) else [*session]
+        return Traces(self._corpus.narrowed(keys))
 
     def _ipython_key_completions_(self) -> list[str]:
         return [session.name for session in self._corpus.sessions]
 
     def __repr__(self) -> str:
-        from hetero_lab.pipeline.report import report
+        from hetero_lab.pipeline.verdict import report
 
         return report(self._corpus.summaries(), _BROKEN_LISTED)
 
     def _repr_html_(self) -> str:
-        from hetero_lab.widgets.summary import summary_html
+        from hetero_lab.pipeline.verdict import summary_html
 
         return summary_html(self._corpus.summaries(), _BROKEN_LISTED)
 
     def reload(self) -> Traces:
         """Read the traces and your code again."""
-        self._corpus.setup.close()
-        self._corpus = self._request.open()
-        vars(self).pop("_columns", None)
+        self._corpus.reload()
         return self
 
     # Frames
@@ -107,6 +123,16 @@ class Traces:
         return self._corpus.frame("raw")
 
     @property
+    def turns(self) -> pl.DataFrame:
+        """One row per turn, with how it ended and why."""
+        return self._corpus.frame("turns")
+
+    @property
+    def requests(self) -> pl.DataFrame:
+        """One row per request from the CLI to its host, with the answer."""
+        return self._corpus.frame("requests")
+
+    @property
     def steps(self) -> pl.DataFrame:
         """One row per model message on the wire."""
         return self._corpus.frame("steps")
@@ -118,7 +144,7 @@ class Traces:
 
     @property
     def adapted(self) -> pl.DataFrame:
-        """One row per unified event, with the raw line behind it."""
+        """One row per event of the app, with the raw line behind it."""
         return self._corpus.frame("adapted")
 
     @property
@@ -261,7 +287,13 @@ class Traces:
         from hetero_lab.fixtures.fixture import write_fixture
 
         return write_fixture(
-            self._request, self._corpus, finding, out, line=line, lines=lines, overwrite=overwrite
+            self._corpus.options,
+            self._corpus,
+            finding,
+            out,
+            line=line,
+            lines=lines,
+            overwrite=overwrite,
         )
 
 

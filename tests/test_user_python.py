@@ -73,7 +73,7 @@ def test_the_host_does_its_part_for_the_users_adapter():
 def test_a_throw_is_a_crash_and_neither_lines_nor_events_are_shared(capsys):
     values = [{"n": 1}, {}, {"n": 3}]
     output = adapt(values, source=adapter_source(Scripted))
-    assert [event["data"] for event in output.events] == [{"seen": [1]}, {"seen": [1, 3]}, {}]
+    assert [event["data"] for event in output.events] == [{"seen": [1]}, {"seen": [1, 3]}, None]
     assert output.lines == [1, 3, None]
     assert values == [{"n": 1}, {}, {"n": 3}]
     ((line, stack),) = output.crashes
@@ -85,14 +85,26 @@ def test_a_throw_is_a_crash_and_neither_lines_nor_events_are_shared(capsys):
     ("line", "complaint"),
     [
         ({"returns": None}, "list of events, but returned null"),
-        ({"returns": [{"data": {}}]}, "string `type`"),
-        ({"returns": [{"type": "x", "data": 3}]}, "`data` must be an object"),
+        ({"returns": [3]}, "must be a JSON object"),
         ({"n": 0}, "not JSON"),
     ],
 )
 def test_a_malformed_return_value_says_what_is_wrong(line, complaint):
     (crash,) = adapt([line], source=adapter_source(Scripted)).crashes
     assert complaint in crash.stack
+
+
+@pytest.mark.parametrize(
+    ("event", "complaint"),
+    [({"data": {}}, "string `type`"), ({"type": "x", "data": 3}, "`data` must be an object")],
+)
+def test_a_malformed_event_of_lobehub_says_what_is_wrong(event, complaint):
+    class Malformed(ClaudeCodeAdapter):
+        def flush(self):
+            return [*super().flush(), event]
+
+    (message,) = hl.load(sample("read-image"), adapter=Malformed).findings["message"]
+    assert complaint in message
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
@@ -188,7 +200,7 @@ def test_a_command_can_fill_every_pipe_and_its_lines_are_the_files():
     run = start(command(ECHO), CLAUDE)
     run.feed(values, range(10, 3010))
     run.finish()
-    assert [event["data"] for event in run.output.events] == [*values, {}]
+    assert [event.get("data") for event in run.output.events] == [*values, None]
     assert run.output.lines == [*range(10, 3010), None]
     assert run.output.events[0]["type"] == "claude-code"
     assert run.output.crashes == [(11, "boom")]

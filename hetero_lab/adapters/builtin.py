@@ -42,6 +42,7 @@ def create_adapter(adapter_type: str, *, now: datetime, **options: Any) -> Adapt
 
 class BuiltIn(AdapterSource):
     label = "built-in replay"
+    is_portable = True
 
     def instance(self, order: Order) -> Instance | None:
         spawn = order.spawn

@@ -1,17 +1,22 @@
-"""What the pipeline asks of an adapter, whoever wrote it."""
+"""The pipeline asks this of an adapter, whoever wrote it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from hetero_lab._util.values import Object, as_count, cut, dumps
+from hetero_lab._util.values import Object, cut, dumps
 
 if TYPE_CHECKING:
     from hetero_lab.adapters.spies import ReadLog
+    from hetero_lab.wire.facts import Usage
 
-# {"type": str, "stepIndex": int, "data": dict}. Never changed once it has been emitted.
+# Any JSON object, in the app's vocabulary. It is never changed once it has been emitted.
 Event = dict[str, Any]
+
+LONG_EVENT = 4096  # as JSON; in a shorter one, repeats are not worth looking for
+_SHARED_FROM = 16
+_SHORTENED_FROM = 256
 
 
 class Adapter(Protocol):
@@ -24,12 +29,13 @@ class Adapter(Protocol):
 
 @dataclass(frozen=True)
 class Spawn:
-    """What the host app knows about a run besides its stdout."""
+    """The host app knows this about a run besides its stdout."""
 
     adapter_type: str  # "claude-code", "claude-code-sdk", "codex-app-server", "opencode", ...
     now: datetime
     meta: Object = field(default_factory=dict)  # meta.json
     verified_model: Object = field(default_factory=dict)  # model.json
+    earlier_usage: "Usage | None" = None  # the total of the thread that this run resumes
 
 
 class Crash(NamedTuple):
@@ -39,7 +45,7 @@ class Crash(NamedTuple):
 
 @dataclass
 class Output:
-    """Events in order. Each has a string `type` and a dict `data`."""
+    """These are the events of one run, in order."""
 
     events: list[Event] = field(default_factory=list)
     lines: list[int | None] = field(default_factory=list)  # the raw line behind each event
@@ -71,19 +77,75 @@ class Order(NamedTuple):
     output: Output
     initial_model: str | None  # a constructor option of the app-server adapter
     read_log: "ReadLog | None"
+    is_hosted: bool = True  # else the app is not LobeHub, and `adapt` takes each line whole
 
 
 class AdapterSource:
     """Adapters come from a source: the built-in ones, a class, a module or a command."""
 
-    label: str  # names it in a verdict
+    label: str  # names it in a message
+    is_portable = False  # whether a worker process can be given a copy
 
     def instance(self, order: Order) -> Instance | None:
-        """None if it has no adapter for this type."""
-        raise NotImplementedError
+        """None means that it has no adapter for this type."""
+        return None
 
     def close(self) -> None:
-        """Release any process. A later `instance` reads the user's code afresh."""
+        """Any process is released. A later `instance` reads the user's code afresh."""
+
+
+class Repeats:
+    """Some events repeat a list that grows, such as all the calls of a step so far.
+
+    Written out or copied one by one, such events would take quadratic memory.
+    """
+
+    def __init__(self) -> None:
+        self._lists: dict[str, list[Any]] = {}  # the latest, by its first element
+
+    def shared(self, value: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
+        """In the copy of `value`, a long list shares the elements that an earlier one had."""
+
+        def share(elements: list[Any]) -> list[Any]:
+            before = self._lists.get(key := dumps(elements[0]), [])
+            if elements[: len(before)] == before:
+                kept = before.copy()
+            else:
+                pairs = zip(before, elements, strict=False)
+                kept = [old if old == new else copy(new) for old, new in pairs]
+            kept += copy(elements[len(kept) :])
+            self._lists[key] = kept
+            return kept
+
+        return _replacing_lists(value, _SHARED_FROM, share, copy)
+
+    def shortened(self, value: Any) -> str:
+        """In this JSON text, a very long list only counts the elements that it repeats."""
+
+        def shorten(elements: list[Any]) -> list[Any]:
+            before = self._lists.get(key := dumps(elements[0]), [])
+            self._lists[key] = elements
+            if len(before) < _SHORTENED_FROM or elements[: len(before)] != before:
+                return elements
+            return [f"… the same {len(before)} as before", *elements[len(before) :]]
+
+        if not self._lists and len(text := dumps(value)) < LONG_EVENT:
+            return text
+        return dumps(_replacing_lists(value, _SHORTENED_FROM, shorten, lambda other: other))
+
+
+def _replacing_lists(
+    value: Any,
+    length: int,
+    replace: Callable[[list[Any]], list[Any]],
+    other: Callable[[Any], Any],
+    depth: int = 6,
+) -> Any:
+    if type(value) is list and len(value) >= length:
+        return replace(value)
+    if type(value) is dict and depth and all(type(key) is str for key in value):
+        return {k: _replacing_lists(v, length, replace, other, depth - 1) for k, v in value.items()}
+    return other(value)
 
 
 def add_returned(output: Output, returned: Any, line: int | None) -> None:
@@ -97,16 +159,12 @@ def add_returned(output: Output, returned: Any, line: int | None) -> None:
 
 
 def add_event(output: Output, event: Any, line: int | None) -> None:
-    if not isinstance(event, dict) or not isinstance(event.get("type"), str):
-        problem = "An event must be an object with a string `type`"
-    elif not isinstance(data := event.get("data"), dict | None):
-        problem = "An event's `data` must be an object"
-    else:
-        step = as_count(event.get("stepIndex"))
-        output.events.append({"type": event["type"], "stepIndex": step, "data": data or {}})
+    if isinstance(event, dict):
+        output.events.append(event)
         output.lines.append(line)
-        return
-    output.crashes.append(Crash(line, f"{problem}, but the adapter gave {brief(event)}"))
+    else:
+        problem = f"An event must be a JSON object, but the adapter gave {brief(event)}"
+        output.crashes.append(Crash(line, problem))
 
 
 def brief(value: Any) -> str:

@@ -129,6 +129,7 @@ class ModuleSource(AdapterSource):
             "createAdapter",
             agentType=order.spawn.adapter_type,
             now=iso_time(order.spawn.now),
+            isHosted=order.is_hosted,
             options=non_null(initialModel=order.initial_model),
         )
         return _RemoteAdapter(remote, order) if remote else None

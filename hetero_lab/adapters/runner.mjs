@@ -62,13 +62,13 @@ function streamedPieces(instance, intent) {
 }
 
 const operations = {
-  createAdapter(_, { agentType, now, options }, id) {
+  createAdapter(_, { agentType, now, options, isHosted }, id) {
     const time = (replayTime = Date.parse(now));
     const adapter = synchronous(makeAdapter(agentType, options));
     if (!adapter) return false;
     const lacking = ["adapt", "flush"].find((name) => typeof adapter[name] !== "function");
     if (lacking) throw new UsageError(`its adapter has no ${lacking}()`);
-    instances.set(id, { adapter, time, isRpc: agentType === "codex-app-server" });
+    instances.set(id, { adapter, time, isRpc: isHosted && agentType === "codex-app-server" });
     return true;
   },
 

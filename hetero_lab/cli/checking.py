@@ -1,13 +1,17 @@
 """`check`, `show` and `diff`."""
 
+from dataclasses import replace
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab.cli import options
 from hetero_lab.cli.output import Format, FormatOption, print_findings, print_frame, print_text
+
+if TYPE_CHECKING:
+    from hetero_lab.pipeline.setup import LoadOptions
 
 _BROKEN_LISTED = 20
 # A table for people has room for no more.
@@ -17,6 +21,8 @@ _SESSION_COLUMNS = "session,agent,cli_version,lines,steps,tool_calls,exit_code,e
 class Frame(StrEnum):
     sessions = "sessions"
     raw = "raw"
+    turns = "turns"
+    requests = "requests"
     steps = "steps"
     tool_calls = "tool_calls"
     adapted = "adapted"
@@ -24,25 +30,19 @@ class Frame(StrEnum):
     findings = "findings"
 
 
+@options.loading()
 def check(
-    paths: options.PathsArgument = None,
-    adapted: options.AdaptedOption = None,
-    rows: options.RowsOption = None,
-    adapter: options.AdapterOption = None,
-    adapter_cmd: options.AdapterCommandOption = None,
-    reducer: options.ReducerOption = None,
-    now: options.NowOption = None,
-    agent: options.AgentOption = None,
+    load: "LoadOptions",
     errors_only: Annotated[
         bool, typer.Option("--errors-only", help="Leave out warnings and notes.")
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Name the leftmost broken layer, and list the findings. Exits 1 on an error."""
-    from hetero_lab.pipeline.loading import Request
-    from hetero_lab.pipeline.report import report
+    from hetero_lab.pipeline.corpus import Corpus
+    from hetero_lab.pipeline.verdict import report
 
-    corpus = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent).open()
+    corpus = Corpus.open(load)
     summaries = corpus.summaries()
     if format is Format.table:
         listed = {
@@ -58,31 +58,25 @@ def check(
         print_frame(frame.filter(severity="error") if errors_only else frame, format)
     if any(summary.verdict.broken_layer for summary in summaries):
         raise typer.Exit(1)
-    if (adapter or adapter_cmd) and all(
+    if (load.adapter or load.adapter_cmd) and all(
         s.verdict.layers[1].origin != "your code" for s in summaries
     ):
         raise TraceError("Your adapter serves none of these sessions, so it was not checked.")
 
 
+@options.loading()
 def show(
     frame: Annotated[Frame, typer.Argument(help="Which frame.")],
-    paths: options.PathsArgument = None,
+    load: "LoadOptions",
     columns: Annotated[
         str | None, typer.Option(metavar="A,B", help="Only these columns; `all` for every one.")
     ] = None,
-    adapted: options.AdaptedOption = None,
-    rows: options.RowsOption = None,
-    adapter: options.AdapterOption = None,
-    adapter_cmd: options.AdapterCommandOption = None,
-    reducer: options.ReducerOption = None,
-    now: options.NowOption = None,
-    agent: options.AgentOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Print a frame."""
-    from hetero_lab.pipeline.loading import Request
+    from hetero_lab.pipeline.corpus import Corpus
 
-    corpus = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent).open()
+    corpus = Corpus.open(load)
     table = corpus.frame(frame.value)
     if format is Format.table and not columns:
         if frame is Frame.sessions:
@@ -97,28 +91,24 @@ def show(
     print_frame(table, format)
 
 
+@options.loading(without=("adapted", "rows"))
 def diff(
-    paths: options.PathsArgument = None,
-    adapter: options.AdapterOption = None,
-    adapter_cmd: options.AdapterCommandOption = None,
-    reducer: options.ReducerOption = None,
+    load: "LoadOptions",
     against: Annotated[
         str | None,
         typer.Option(metavar="MODULE", help="The baseline adapter. By default, the built-in."),
     ] = None,
-    now: options.NowOption = None,
-    agent: options.AgentOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Show what a change to an adapter does to events and findings."""
+    from hetero_lab.pipeline.corpus import Corpus
     from hetero_lab.pipeline.diff import diff as compare
-    from hetero_lab.pipeline.loading import Request
 
-    if not (adapter or adapter_cmd or reducer):
+    if not (load.adapter or load.adapter_cmd or load.reducer):
         raise TraceError("Give the changed code with --adapter, --adapter-cmd or --reducer.")
     # The traces are opened once: a pipe cannot be read again, and a live trace grows.
-    changed = Request(paths or None, None, None, adapter, adapter_cmd, reducer, now, agent).open()
-    baseline = Request(None, adapter=against, now=now, agent=agent).setup()
+    changed = Corpus.open(load)
+    baseline = replace(load, adapter=against, adapter_cmd=None, reducer=None).setup()
     result = compare(changed.sessions, changed.setup, changed.sessions, baseline)
     if format is Format.table:
         print_text(result.describe())

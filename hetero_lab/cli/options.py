@@ -1,7 +1,10 @@
 """The arguments that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
@@ -32,6 +35,52 @@ NowOption = Annotated[
 AgentOption = Annotated[
     str | None, typer.Option(metavar="TYPE", help="The agent, if the lines do not tell.")
 ]
+
+
+_LOAD_OPTIONS = {
+    "adapted": ("FILE", "The events that your app really produced."),
+    "rows": ("FILE", "The message rows that LobeHub really wrote."),
+    "adapter": ("MODULE", "Your adapter: a .ts, .js or .py file, or module:Name."),
+    "adapter_cmd": ("CMD", "Your adapter, as a program."),
+    "reducer": ("MODULE", "Your persistence reducer."),
+    "vocabulary": (
+        "NAME",
+        "The vocabulary of your app's events, or file.py:function for your own.",
+    ),
+    "now": ("TIME", "The replay's clock, as an ISO time."),
+    "agent": ("TYPE", "The agent, if the lines do not tell."),
+}
+
+Command = Callable[..., None]
+
+
+def loading(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """The command's parameter `load` becomes PATH and the options of `hl.load`.
+
+    The command gets them as `LoadOptions`. Put any other argument before `load`.
+    """
+    declared: dict[str, Any] = {"paths": PathsArgument}
+    for name, (metavar, help) in _LOAD_OPTIONS.items():
+        declared[name] = Annotated[str | None, typer.Option(metavar=metavar, help=help)]
+    names = [name for name in declared if name not in without]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            from hetero_lab.pipeline.setup import LoadOptions
+
+            command(load=LoadOptions(**{name: given.pop(name) or None for name in names}), **given)
+
+        parameters: list[inspect.Parameter] = []
+        for own in inspect.signature(command).parameters.values():
+            own = own.replace(kind=own.KEYWORD_ONLY)
+            shared = (own.replace(name=n, annotation=declared[n], default=None) for n in names)
+            parameters += shared if own.name == "load" else [own]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
 
 
 class At(StrEnum):

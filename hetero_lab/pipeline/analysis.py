@@ -1,23 +1,187 @@
-"""One session taken through every layer."""
+"""One session goes through every layer, and each of its runs before the checks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
+from hetero_lab._util.values import as_text, excerpt
 from hetero_lab.checks import raw
+from hetero_lab.checks.adapter import (
+    adapter_crashed,
+    check_adapter,
+    check_adapter_alone,
+    dump_incomplete,
+)
+from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Finding
+from hetero_lab.checks.raw import check_run
 from hetero_lab.lobehub.identity_checks import check_env_keys
-from hetero_lab.pipeline.judging import Judged, judge
+from hetero_lab.lobehub.row_checks import LostWrite, RowEvidence, check_persistence
+from hetero_lab.lobehub.rows import ToolRows
+from hetero_lab.pipeline.ownership import vocabulary_of_dump
 from hetero_lab.pipeline.reading import Batch, Reading
-from hetero_lab.pipeline.run import Run
+from hetero_lab.pipeline.run import Remembered, Run
 from hetero_lab.pipeline.setup import Setup
-from hetero_lab.pipeline.verdict import Verdict, in_reading_order
+from hetero_lab.pipeline.verdict import (
+    DECLINED,
+    NO_ADAPTER,
+    LayerVerdict,
+    Overview,
+    Verdict,
+    ends_of,
+    in_reading_order,
+)
+from hetero_lab.pipeline.vocabularies import VOCABULARIES
+from hetero_lab.shown.chat import Shown
+from hetero_lab.shown.lines import align
+from hetero_lab.shown.match import Match, facts_from_events
+from hetero_lab.shown.vocabulary import Vocabulary
 from hetero_lab.sources.files import File
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import Records, no_records
 from hetero_lab.sources.session import Session
+from hetero_lab.wire.facts import MAIN, Ending, Facts
+from hetero_lab.wire.outcome import was_resumed
+
+# What the user's adapter gave for the runs of each session, by the session's path.
+Memory = dict[str, list[Remembered]]
+
+_EVENT_DUMP = "unified-events"  # stands for the agent, if the app's events were given as the trace
+_STOPPED: tuple[Ending, ...] = ("completed", "interrupted", "cut_off", "running")
+
+
+@dataclass
+class Judged:
+    """A run with its layers paired and checked."""
+
+    run: Run
+    facts: Facts
+    ending: Ending | None
+    lines: list[int | None]  # of each event
+    match: Match
+    tool_rows: ToolRows
+    findings: list[Finding]
+    gap: str | None = None  # why some of the events' work was not compared
+
+
+def judge(run: Run) -> Judged:
+    reading, output = run.reading, run.output
+    facts = reading.facts_of(run.index)
+    ending = reading.ending_of(run.index, facts)
+    understood = reading.agent.is_understood
+    shown = Shown(output.events, run.vocabulary(reading.agent.name or ""))
+    match = Match(facts if understood else facts_from_events(shown, output.lines), shown)
+    lines = output.lines
+    if understood and run.adapter_origin != "built-in replay" and not any(lines):
+        aligned = align(match)
+        lines = [aligned.get(seq) for seq in range(len(lines))]
+    judged = Judged(run, facts, ending, lines, match, ToolRows(run.rows, match.facts), [])
+    resumed = _is_resumed(run, facts)
+    if ending and (understood or not reading.records):
+        exit, last_line = reading.exit_of(run.index), reading.last_lines[run.index]
+        judged.findings += check_run(facts, ending, exit, last_line, resumed=bool(resumed))
+    if not run.is_served:
+        return judged
+    if run.vocabulary is Vocabulary:
+        judged.findings += adapter_crashed(output.crashes)
+        return judged
+    horizon = _horizon(judged) if understood else None
+    if horizon is not None and run.dump:
+        judged.findings.append(incomplete := dump_incomplete(horizon))
+        judged.gap = incomplete.message
+    agent = reading.agent.name or ""
+    evidence = Evidence(match, lines, agent, ending or "cut_off", resumed is not False, horizon)
+    check = check_adapter if understood else check_adapter_alone
+    judged.findings += check(evidence, output.crashes)
+    if (
+        run.finished and run.executor
+    ):  # until then, writes may still be waiting in the executor's queue
+        judged.findings += check_persistence(_row_evidence(judged))
+    return judged
+
+
+def _is_resumed(run: Run, facts: Facts) -> bool | None:
+    earlier = (reader.cli_session for reader in run.reading.readers[: run.index])
+    if facts.cli_session and facts.cli_session in earlier:
+        return True
+    resumed = was_resumed(run.reading.session)
+    # The app-server keeps its thread between prompts without being told to resume.
+    return resumed if resumed or run.reading.agent.transport is None else None
+
+
+def _horizon(judged: Judged) -> int | None:
+    """The last raw line that the events reach, if they stop before the wire does."""
+    run, facts, shown = judged.run, judged.facts, judged.match.shown
+    if run.finished and not run.dump:
+        return None
+    reach = max(filter(None, judged.lines), default=0)
+    if not run.finished:
+        return reach
+    if run.dump and run.dump.raw_lines:  # it also lists the lines that gave no event
+        reach = max(reach, len(run.dump.raw_lines))
+        if reach >= (run.reading.last_lines[run.index] or 0):
+            return None
+    is_over = bool(shown.terminals) and all(
+        event.get("type") == "tool_end" for event in shown.events[shown.terminals[-1] + 1 :]
+    )
+    if len(shown.terminals) >= max(len(facts.terminals), 1):
+        return None
+    if is_over:  # between two turns
+        reach = max(reach, facts.terminals[len(shown.terminals) - 1].line)
+    calls = facts.calls.values()
+    later = [content.line for content in facts.content if content.step.state != "synthetic"]
+    later += [call.result_line or 0 for call in calls]
+    goes_on = any(line > reach for line in later)
+    # A dump that shows everything but a failure is not cut short: it hides the failure.
+    is_stop = bool(facts.terminals) and judged.ending in _STOPPED
+    return reach if goes_on or is_stop else None
+
+
+def _row_evidence(judged: Judged) -> RowEvidence:
+    run, facts = judged.run, judged.facts
+    blamed = {finding.call_id for finding in judged.findings if finding.severity == "error"}
+    leaking = {leak.content.step.scope for leak in judged.match.misplaced} - {MAIN}
+    unsound = leaking | {incident.call_id for incident in facts.reused_ids}  # scopes
+    blamed.update(c.id for c in facts.calls.values() if c.garbled or c.step.scope in unsound)
+    blamed.update(id for id, found in judged.match.shown.announcements.items() if len(found) > 1)
+    cut_short: set[str] = set()
+    if run.export and not run.dump and judged.ending == "interrupted":
+        # After Stop the app drops events, such as the result that says a call was cut short.
+        last_step = facts.steps[-1] if facts.steps else None
+        last_calls = (call for call in facts.calls.values() if call.step is last_step)
+        cut_short.update(call.id for call in last_calls if call.outcome == "error")
+    lost = _lost_writes(judged)
+    return RowEvidence(judged.match, run.rows, judged.tool_rows, lost, blamed, cut_short)
+
+
+def _lost_writes(judged: Judged) -> list[LostWrite]:
+    run = judged.run
+    if not run.executor or run.export or judged.match.misplaced:
+        return []
+    # Without an exit record the replay assumes exit 0. A CLI that fails exits otherwise, and the
+    # app then saves the error by another route.
+    is_assumed = not run.reading.exit_of(run.index).recorded and judged.ending != "completed"
+    return [
+        LostWrite(row_id=w.row_id, fields=list(w.patch), line=w.seq and judged.lines[w.seq])
+        for w in run.executor.lost_writes
+        if w.seq not in judged.match.shown.terminals
+        or not (is_assumed or _is_made_up(judged, w.seq))
+    ]
+
+
+def _is_made_up(judged: Judged, seq: int) -> bool:
+    """Losing an error that the wire never reported is no second fault."""
+    if judged.ending not in ("completed", "interrupted"):
+        return False
+    data = judged.match.shown.events[seq]["data"]
+    said = {as_text(data.get(key)) for key in ("message", "stderr")}
+    return all(retry.detail not in said for retry in judged.facts.retries)
 
 
 class Analysis:
-    """Feed it with `read` while a file grows, then `finish`; `judge` at any time."""
+    """Feed it with `read` while a file grows, then `finish`. You can `judge` at any time.
+
+    With a `memory`, the user's adapter runs only once for a session, which must then not grow.
+    """
 
     def __init__(
         self,
@@ -26,6 +190,7 @@ class Analysis:
         *,
         history: bool = False,
         on_records: Callable[[Reading, Records], None] | None = None,
+        memory: Memory | None = None,
     ) -> None:
         self.reading = Reading(session, setup.agent_type)
         self.runs: list[Run] = []
@@ -34,10 +199,13 @@ class Analysis:
         self._setup = setup
         self._history = history
         self._on_records = on_records
+        self._memory = memory if setup.has_own_adapter and not setup.dumps else None
+        self._remembered = self._memory.get(session.path) if self._memory else None
+        self._is_dump = False
 
     @classmethod
-    def whole(cls, session: Session, setup: Setup) -> "Analysis":
-        analysis = cls(session, setup)
+    def whole(cls, session: Session, setup: Setup, memory: Memory | None = None) -> "Analysis":
+        analysis = cls(session, setup, memory=memory)
         analysis.read(session.stdout)
         analysis.finish()
         analysis.judge()
@@ -49,6 +217,8 @@ class Analysis:
     def finish(self) -> None:
         self._feed(self.reading.finish())
         self._run(len(self.reading.readers) - 1).finish()
+        if self._memory is not None and not self._remembered:
+            self._memory[self.reading.session.path] = [run.remembered() for run in self.runs]
 
     def judge(self) -> None:
         self.judged = [judge(run) for run in self.runs]
@@ -62,15 +232,88 @@ class Analysis:
         self.findings = in_reading_order(findings)
 
     @property
+    def overview(self) -> Overview:
+        overview = Overview.of(self.reading, [judged.facts for judged in self.judged])
+        return overview._replace(agent=_EVENT_DUMP) if self._is_dump else overview
+
+    @property
     def verdict(self) -> Verdict:
+        understood = self.reading.agent.is_understood
         # The app's own output is the stronger claim, whichever run it belongs to.
-        runs = sorted(self.runs, key=lambda run: bool(run.dump or run.export))
-        return Verdict.of(
-            self.findings,
-            raw="trace" if self.reading.agent.is_understood else "not checked",
-            adapter=runs[-1].adapter_origin if runs else "not checked",
-            persistence=runs[-1].persistence_origin if runs else "not checked",
+        run = max(reversed(self.runs), key=lambda run: bool(run.dump) + bool(run.export))
+        is_readable = run.vocabulary is not Vocabulary
+        gap = next(self._raw_gaps(), None)
+        layers = [LayerVerdict("raw", "trace" if understood else "not checked", gap)]
+        gap = next(self._adapter_gaps(run), gap)
+        layers.append(
+            LayerVerdict("adapter", run.adapter_origin if is_readable else "not checked", gap)
         )
+        if run.has_persistence:
+            gap = gap or self._not_covered("export", [run.export for run in self.runs])
+            layers.append(LayerVerdict("persistence", run.persistence_origin, gap))
+        ends = ends_of(judged.facts for judged in self.judged) if understood else ()
+        loose_end = self._message_of(raw.TOOL_UNANSWERED.name)
+        return Verdict(tuple(layers), ends=tuple(ends), loose_end=loose_end).given(self.findings)
+
+    def _raw_gaps(self) -> Iterator[str]:
+        """The wire cannot hold while a part of it is missing or was not understood."""
+        if self._is_dump:
+            yield "These are an app's events, not a CLI's output. Give this file as `adapted`."
+        if not self.reading.agent.is_understood:
+            yield "This is not the output of a known agent, so there is nothing to compare with."
+        runs = [judged.facts for judged in self.judged]
+        flawed = self.reading.flawed
+        records = self.reading.records - sum(bad.flaw is Flaw.NOISE for bad in flawed)
+        # A line that has lost its start looks like noise, but for its keys.
+        fragments = [bad.line for bad in flawed if bad.flaw is Flaw.NOISE and '":' in bad.start]
+        torn = [bad.line for bad in flawed if bad.flaw is Flaw.TORN]
+        unknown = {kind: lines for facts in runs for kind, lines in facts.unknown.items()}
+        unknown_lines = sum(len(lines) for facts in runs for lines in facts.unknown.values())
+        endings = [end.ending for end in ends_of(runs)]
+        says_nothing = not any(facts.steps for facts in runs) and "completed" in endings
+        if 2 * unknown_lines > records or (unknown and says_nothing):
+            kind = max(unknown, key=lambda kind: len(unknown[kind]))
+            share = f"{unknown_lines:,} of {records:,} events"
+            yield f"{share} are of unknown kinds, such as {excerpt(kind)}."
+        if line := next((t.torn_end for facts in runs for t in facts.turns if t.torn_end), None):
+            yield f"The terminal event at line {line} is torn, so the ending is unknown."
+        if torn or 4 * len(fragments) > records:
+            first, count = min(torn + fragments), len(torn) + len(fragments)
+            share = f"{count:,} of {self.reading.lines:,} lines"
+            yield f"{share} cannot be read. The first is line {first}."
+        awaited = self._message_of(raw.NO_ENDING.name) or ""
+        if "running" in endings or not self.runs[-1].finished:
+            yield f"The run is still in progress. {awaited}".strip()
+        if "cut_off" in endings:
+            yield f"{'A turn' if len(endings) > 1 else 'The run'} was cut off. {awaited}".strip()
+
+    def _adapter_gaps(self, run: Run) -> Iterator[str]:
+        if self._is_dump:
+            return
+        if not run.is_served:
+            if self._setup.has_own_adapter and self._setup.dumps:
+                yield "The app's events are those of another session."
+            else:
+                yield DECLINED if self._setup.has_own_adapter else NO_ADAPTER
+        elif unread := [r for r in self.runs if r.vocabulary is Vocabulary and r.output.events]:
+            kind = excerpt(Vocabulary.describe(unread[0].output.events[0]).type)
+            yield (
+                f"Your adapter's events, such as {kind}, are in no known vocabulary "
+                f"({', '.join(known.name for known in VOCABULARIES)}). "
+                "Give a function that translates them as `vocabulary`."
+            )
+        yield from (judged.gap for judged in self.judged if judged.gap)
+        if gap := self._not_covered("dump", [run.dump for run in self.runs]):
+            yield gap
+
+    @staticmethod
+    def _not_covered(name: str, given: list[object]) -> str | None:
+        covered = sum(part is not None for part in given)
+        is_partial = 0 < covered < len(given)
+        return f"The {name} covers only {covered} of the {len(given)} runs." if is_partial else None
+
+    def _message_of(self, code: str) -> str | None:
+        return next((finding.message for finding in self.findings if finding.code == code), None)
 
     def _holds_no_json(self) -> bool:
         flawed, records = self.reading.flawed, self.reading.records
@@ -80,6 +323,8 @@ class Analysis:
 
     def _feed(self, batches: Iterable[Batch]) -> None:
         for index, records in batches:
+            if not (self.runs or self.reading.agent.is_understood or self.reading.agent.name):
+                self._is_dump = bool(vocabulary_of_dump(list(filter(None, records.values))))
             self._run(index).feed(records)
             if self._on_records:
                 self._on_records(self.reading, records)
@@ -88,8 +333,8 @@ class Analysis:
         while len(self.runs) <= index:
             first_id = 0
             if self.runs:
-                self.runs[-1].finish()
-                first_id = self.runs[-1].executor.next_id if self.runs[-1].executor else 0
+                (last := self.runs[-1]).finish()
+                first_id = last.executor.next_id if last.executor else last.first_id
             self.runs.append(
                 Run(
                     self.reading,
@@ -97,6 +342,7 @@ class Analysis:
                     self._setup,
                     first_id=first_id,
                     history=self._history,
+                    remembered=self._remembered[len(self.runs)] if self._remembered else None,
                 )
             )
         return self.runs[index]

@@ -15,9 +15,8 @@ from hetero_lab._util.values import cut, dumps
 from hetero_lab.adapters.contract import Event
 from hetero_lab.checks.finding import Finding
 from hetero_lab.pipeline.analysis import Analysis
-from hetero_lab.pipeline.frames import SCHEMAS, frame_of_rows
+from hetero_lab.pipeline.frames import Row, finding_row, frame_of_rows, schema_of
 from hetero_lab.pipeline.setup import Setup
-from hetero_lab.pipeline.tables import Row
 from hetero_lab.sources.session import Session, report_unreadable
 
 # Added by the host after the adapter, or read from the clock.
@@ -25,7 +24,7 @@ _NOT_THE_ADAPTERS = ("assistantMessage", "skipMessageFetch", "uiMessages", "upda
 _EVENTS = {"session": pl.String, "seq": pl.Int64, "line": pl.Int64} | dict.fromkeys(
     ("path", "before", "after"), pl.String
 )
-_FINDINGS = {"change": pl.String} | SCHEMAS["findings"]
+_FINDINGS = {"change": pl.String} | schema_of("findings")
 _LISTED = 20
 _ABSENT = object()
 
@@ -103,7 +102,7 @@ def diff(
                 events.append((session.name, *difference))
             for change, side, other in (("fixed", old, new), ("introduced", new, old)):
                 only = _only_in(side.findings, other.findings)
-                findings.extend((change, session.name, *finding[:7]) for finding in only)
+                findings.extend((change, *finding_row(session.name, finding)) for finding in only)
 
     map_bundles(compare, sessions, "Comparing", portable=False)
     report_unreadable(sessions, problems)

@@ -1,115 +1,165 @@
-"""Which run a dump or an export belongs to."""
+"""This module tells which runs a dump of the app's events, or an export of its rows, belongs to."""
 
+import os
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import groupby
+from itertools import chain
 from typing import NamedTuple
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.parallel import bulk_work
-from hetero_lab._util.values import Object, as_object, as_text, dumps, loads, objects_in
-from hetero_lab.lobehub.dumps import Dump, read_dump
-from hetero_lab.lobehub.exports import Rows, message_id_of, read_export
+from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import Object, as_object, as_text
+from hetero_lab.adapters.contract import AdapterSource
+from hetero_lab.lobehub import dumps as lobehub
+from hetero_lab.lobehub.exports import Rows, read_export
 from hetero_lab.lobehub.vocabulary import LobeHub
 from hetero_lab.pipeline.reading import Reading
-from hetero_lab.pipeline.setup import RunKey, Setup, started_at, time_in
-from hetero_lab.shown.chat import Shown
+from hetero_lab.pipeline.setup import LoadOptions, RunKey, Setup, started_at, time_in
+from hetero_lab.pipeline.vocabularies import VOCABULARIES, recognise
+from hetero_lab.shown import events as shown
+from hetero_lab.shown.vocabulary import Vocabulary
+from hetero_lab.sources.app_output import objects_of
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.facts import Facts, Passage
+from hetero_lab.wire.facts import Call, Facts, Passage
 
 _SNIPPET = 24
 _LEAST_SHARE = 0.6
-_UNIQUE_ID_LENGTH = 16  # Codex's item_0 and item_1 recur in every run
+_UNIQUE_ID_LENGTH = 16  # short ids, such as item_0, recur in every run
+_CONTENT = (shown.Text, shown.ToolCall)
+
+ONLY_LOBEHUB_HAS_ROWS = (
+    "Rows and reducers are LobeHub's, but these events are in another vocabulary. "
+    "Leave out rows and reducer: the verdict is then on raw and adapter."
+)
 
 
 @dataclass
-class Clues:
-    """What a dump, or one run of an export, says about its origin."""
+class Dump:
+    """The app really produced these events, for one run."""
 
-    ids: set[str] = field(default_factory=set)
+    events: list[Object]
+    vocabulary: type[Vocabulary]
+    raw_lines: lobehub.RawLines = field(default_factory=list)
+
+
+@dataclass
+class _Clues:
+    """A part of a dump or of an export says this about its origin."""
+
+    message_ids: set[str] = field(default_factory=set)
+    call_ids: set[str] = field(default_factory=set)
     cli_sessions: set[str] = field(default_factory=set)
     agents: set[str] = field(default_factory=set)
     commands: dict[str, str] = field(default_factory=dict)  # by call id
     texts: set[str] = field(default_factory=set)
     errors: set[str] = field(default_factory=set)  # which the app may have worded itself
+    turn_ends: int = 0
+    has_cli_ids: bool = True  # else the app makes up its own ids for sessions and messages
     time: datetime | None = None
 
-    def add_calls(self, payloads: Iterable[Object]) -> None:
-        for payload in payloads:
-            call_id = as_text(payload.get("id")) or ""
-            self.ids.add(call_id)
-            try:
-                arguments = as_object(loads(as_text(payload.get("arguments")) or "{}"))
-            except ValueError:
-                continue
-            if command := as_text(arguments.get("command")):
-                self.commands[call_id] = command
-            elif payload.get("apiName") == "reasoning":
-                self.texts.add(as_text(arguments.get("text")) or "")
+    @classmethod
+    def of(cls, events: Iterable[shown.ShownEvent], vocabulary: type[Vocabulary]) -> "_Clues":
+        clues = cls(has_cli_ids="ids" in vocabulary.expresses)
+        passages: list[list[str]] = []
+        open_passages: dict[tuple[str, str | None], list[str]] = {}
+        for said in events:
+            if isinstance(said, shown.Text):
+                if said.voice == "text":
+                    if (key := (said.scope, said.message_id)) not in open_passages:
+                        passages.append(open_passages.setdefault(key, []))
+                    open_passages[key].append(said.text)
+                clues.message_ids.update(filter(None, [said.message_id]))
+            elif isinstance(said, shown.MessageStart):
+                open_passages.clear()
+                clues.message_ids.update(filter(None, [said.id]))
+            elif isinstance(said, shown.ToolCall | shown.ToolUpdate | shown.ToolResult):
+                clues.call_ids.update(filter(None, [said.id]))
+                if command := _command_in(getattr(said, "input", None)):
+                    clues.commands[said.id] = command
+            elif isinstance(said, shown.Session):
+                clues.cli_sessions.update(filter(None, [said.id]))
+            elif isinstance(said, shown.TurnEnd):
+                clues.turn_ends += 1
+                clues.errors.update(filter(None, [_squeezed(said.message or "")]))
+        clues.texts = {text for pieces in passages if (text := _squeezed("".join(pieces)))}
+        return clues
 
 
-class Fit(NamedTuple):
+class _Fit(NamedTuple):
     shared_ids: int
     balance: int  # clues that agree, less those that do not
     shared_calls: int = 0  # by ids that other runs use too
     closeness: float = 0
+    is_doubtful: bool = False  # something contradicts it, but the app may just be broken
+
+    @property
+    def is_telling(self) -> bool:
+        return bool(self.shared_ids) or self.balance > 0
 
 
-class _Run:
+class _Candidate:
+    """The wire says this of a run."""
+
     def __init__(self, reading: Reading, facts: Facts) -> None:
         self.agent = reading.agent
         self.started = started_at(reading.session)
         self.facts = facts
-        ids = [*facts.calls, *(step.message_id or "" for step in facts.steps)]
-        self.ids = {id for id in ids if len(id) >= _UNIQUE_ID_LENGTH}
-        self.commands = {
-            call.id: command
-            for call in facts.calls.values()
-            if (command := as_text(as_object(call.input).get("command")))
-        }
+        calls = [call for call in facts.content if isinstance(call, Call)]
+        self.call_ids = _unique(call.id for call in calls)
+        self.ids = self.call_ids | _unique(step.message_id or "" for step in facts.steps)
+        self.commands = {command for call in calls if (command := _command_in(call.input))}
         said = [content.text for content in facts.content if isinstance(content, Passage)]
-        said += [t.text for t in facts.terminals] + [retry.detail for retry in facts.retries]
+        said += [t.text for t in facts.terminals]
+        said += [incident.detail for incident in (*facts.retries, *facts.remarks)]
         self.text = _squeezed("".join(said))
         self.short_texts = {
             t for text in said if len(text) < 2 * _SNIPPET and (t := _squeezed(text))
         }
         self.is_silent = all(content.step.state == "synthetic" for content in facts.content)
 
-    def fit(self, clues: Clues) -> Fit | None:
-        if not self.agent.is_understood:  # nothing to compare with
-            return Fit(0, 0) if clues.agents <= {self.agent.name} or not self.agent.name else None
-        if shared := len(self.ids & clues.ids):
-            return Fit(shared, 0)
-        if self._contradicts(clues):
-            return None
-        commands = set(self.commands.values())
-        agree = [command in commands for command in clues.commands.values()]
-        agree += map(self._says, filter(None, map(_squeezed, clues.texts)))
-        is_same_session = self.facts.cli_session in clues.cli_sessions
-        if sum(agree) < _LEAST_SHARE * len(agree) and not (
-            is_same_session and self.is_silent and not any(clues.ids)
-        ):
-            return None
-        agree += filter(None, map(self._says, filter(None, map(_squeezed, clues.errors))))
-        balance = 2 * sum(agree) - len(agree) + 2 * is_same_session
-        calls = len(self.facts.calls.keys() & clues.ids)
-        return Fit(0, balance, calls, self._closeness(clues.time))
-
-    def _says(self, shown: str) -> bool:
-        """By either end, since the fault under study may have damaged the text."""
-        if shown[:_SNIPPET] in self.text or shown[-_SNIPPET:] in self.text:
-            return True
-        return any(shown.startswith(text * 2) for text in self.short_texts)
-
-    def _contradicts(self, clues: Clues) -> bool:
-        cli_session = self.facts.cli_session
-        return bool(
-            (clues.agents and self.agent.name not in clues.agents)
-            or (clues.cli_sessions and cli_session and cli_session not in clues.cli_sessions)
-            or (self.ids and any(len(id) >= _UNIQUE_ID_LENGTH for id in clues.ids))
-            or any(self.commands.get(id, said) != said for id, said in clues.commands.items())
+    def fit(self, clues: _Clues) -> _Fit | None:
+        """None means that the clues belong to another run."""
+        is_other_agent = bool(clues.agents and self.agent.name) and (
+            self.agent.name not in clues.agents
         )
+        if not self.agent.is_understood:  # there is nothing else to compare with
+            return None if is_other_agent else _Fit(0, 0)
+        if shared := len(self.ids & clues.call_ids) + len(self.ids & clues.message_ids):
+            return _Fit(shared, 0)
+        commands = [command in self.commands for command in clues.commands.values()]
+        texts = list(map(self._says, clues.texts))
+        errors = sum(map(self._says, clues.errors))
+        cli_session = self.facts.cli_session
+        is_same_session = cli_session in clues.cli_sessions
+        foreign_ids = (self.call_ids and _unique(clues.call_ids)) or (
+            clues.has_cli_ids and self.ids and _unique(clues.call_ids | clues.message_ids)
+        )
+        is_other_session = clues.has_cli_ids and clues.cli_sessions and cli_session
+        against = [is_other_agent, is_other_session and not is_same_session, foreign_ids]
+        in_favour = [is_same_session, errors]
+        # A run that said nothing may be shown with a notice of the app's own.
+        is_notice = self.is_silent and not clues.call_ids and not clues.message_ids
+        for agree in (commands, [] if is_notice and is_same_session else texts):
+            against.append(sum(agree) < _LEAST_SHARE * len(agree))
+            in_favour.append(any(agree))
+        objections = sum(map(bool, against))
+        objections += bool(objections and clues.errors and not errors)
+        # One broken thing is a fault under study, if something else ties the clues to this run.
+        if objections > any(in_favour):
+            return None
+        balance = 2 * sum(commands + texts) - len(commands + texts) + errors + 2 * is_same_session
+        calls = len(self.facts.calls.keys() & clues.call_ids)
+        return _Fit(0, balance, calls, self._closeness(clues.time), bool(objections))
+
+    def _says(self, text: str) -> bool:
+        """Either end is enough, since the fault under study may have damaged the text."""
+        if text[:_SNIPPET] in self.text or text[-_SNIPPET:] in self.text:
+            return True
+        return any(text.startswith(short * 2) for short in self.short_texts)
 
     def _closeness(self, time: datetime | None) -> float:
         """The same prompt can be sent twice, with the same outcome."""
@@ -118,57 +168,189 @@ class _Run:
         return -len(self.facts.content)  # the run of which the least is left unexplained
 
 
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
+@dataclass
+class _Part:
+    """A stretch of a dump, such as one response body, belongs to one run."""
+
+    seqs: range
+    clues: _Clues
+    has_opening: bool  # it starts as the dump does
+    fits: dict[RunKey, _Fit] = field(default_factory=dict)
 
 
 @bulk_work()
-def attach_app_output(
-    setup: Setup, sessions: Sequence[Session], dump_path: str | None, export_path: str | None
-) -> None:
-    """A dump is of one run; an export may hold any number."""
-    dump = read_dump(dump_path) if dump_path else None
-    exported = (
-        [(rows, _clues_in_rows(rows)) for rows in read_export(export_path)] if export_path else []
-    )
-    dump_clues = _clues_in_dump(dump) if dump else None
-    dump_fits: dict[RunKey, Fit] = {}
-    row_fits: list[tuple[Fit, RunKey, int]] = []
-    for key, run in _runs(sessions, setup):
-        if dump_clues and (fit := run.fit(dump_clues)):
-            dump_fits[key] = fit
-        for index, (_, clues) in enumerate(exported):
+def attach_app_output(setup: Setup, sessions: Sequence[Session], options: LoadOptions) -> None:
+    """A dump and an export may each hold any number of runs."""
+    dump_path, export_path = (p and os.path.expanduser(p) for p in (options.adapted, options.rows))
+    dump = _read_dump(dump_path, setup.vocabulary) if dump_path else None
+    if dump and dump.vocabulary is not LobeHub:
+        if export_path or setup.reducer:
+            raise TraceError(ONLY_LOBEHUB_HAS_ROWS)
+        setup.adapter = AdapterSource()  # the other sessions are not LobeHub's either
+    parts = list(_parts_of(dump)) if dump else []
+    exported = read_export(export_path) if export_path else []
+    row_clues = list(map(_clues_in_rows, exported))
+    row_fits: list[tuple[_Fit, RunKey, int]] = []
+    turns: dict[RunKey, int] = {}
+    for key, run in _candidates(sessions, setup):
+        turns[key] = max(len(run.facts.turns), 1)
+        for part in parts:
+            if fit := run.fit(part.clues):
+                part.fits[key] = fit
+        for index, clues in enumerate(row_clues):
             fit = run.fit(clues)
             # Rows that say nothing can only be those of a run that said nothing.
-            says_something = any(clues.texts) or clues.commands or clues.errors
+            says_something = clues.texts or clues.commands or clues.errors
             if fit and (fit.shared_ids or (fit.balance and says_something) or run.is_silent):
                 row_fits.append((fit, key, index))
     loaded = sessions[0].name if len(sessions) == 1 else f"any of the {len(sessions)} sessions"
     refusal = f"belongs to another run: its ids and texts are not those of {loaded}"
-    if dump:
-        if not dump_fits:
+    if dump and dump_path:
+        if not (first := _first_owner(parts, dump_path, len(sessions))):
             raise TraceError(f"{dump_path}: this dump {refusal}")
-        setup.dumps = {_best(dump_fits, dump): dump}
-    if export_path and not row_fits:
-        raise TraceError(f"{export_path}: this export {refusal}")
-    setup.exports, taken = {}, set()
-    for _, key, index in sorted(row_fits, reverse=True):
-        if key not in setup.exports and index not in taken:
-            setup.exports[key] = exported[index][0]
-            taken.add(index)
+        setup.dumps = _split(dump, _owners(parts, first, turns), dump_path)
+    if export_path:
+        if not row_fits:
+            raise TraceError(f"{export_path}: this export {refusal}")
+        setup.exports = _share_rows(exported, row_fits, turns)
 
 
-def _best(fits: dict[RunKey, Fit], dump: Dump) -> RunKey:
-    best = max(fits.values())
-    first, *others = (key for key, fit in fits.items() if fit == best)
-    if others and not (best.shared_ids or best.balance):
+def _read_dump(path: str, vocabulary: type[Vocabulary] | None) -> Dump:
+    values = list(objects_of(path, may_end_torn=True))  # the app may have been stopped
+    vocabulary = vocabulary or vocabulary_of_dump(values)
+    if vocabulary is LobeHub:
+        events, raw_lines = lobehub.unwrap(values)
+        if events or raw_lines:
+            return Dump(events, LobeHub, raw_lines)
+    elif vocabulary and values:
+        return Dump(values, vocabulary)
+    raise TraceError(
+        f"{path}: holds no unified events of LobeHub, and no other events that can be read. "
+        f"The known vocabularies are {', '.join(known.name for known in VOCABULARIES)}. "
+        "For any other, give a function that translates its events as `vocabulary`."
+    )
+
+
+def vocabulary_of_dump(values: Sequence[Object]) -> type[Vocabulary] | None:
+    return recognise(values) or (LobeHub if any(map(lobehub.is_wrapper, values)) else None)
+
+
+def _parts_of(dump: Dump) -> Iterator[_Part]:
+    """The dump is cut where it starts again as it began, and before content that follows an end."""
+    describe, translate = dump.vocabulary.describe, dump.vocabulary().translate
+    said = [list(translate(event)) for event in dump.events]
+
+    def kind(seq: int) -> object:
+        told = describe(dump.events[seq])
+        return told.type, told.subtype, told.detail
+
+    opening = said and not any(isinstance(event, _CONTENT) for event in said[0]) and kind(0)
+    starts, has_ended = {0: True}, False
+    for seq, events in enumerate(said):
+        goes_on = has_ended and any(isinstance(e, (*_CONTENT, shown.MessageStart)) for e in events)
+        if (opens := kind(seq) == opening) or goes_on:
+            starts.setdefault(seq, opens)
+            has_ended = False
+        has_ended = has_ended or any(isinstance(event, shown.TurnEnd) for event in events)
+    for start, stop in zip(starts, [*starts, len(said)][1:], strict=True):
+        clues = _Clues.of(chain.from_iterable(said[start:stop]), dump.vocabulary)
+        if dump.vocabulary is LobeHub:
+            clues.agents = lobehub.agents_in(dump.events[start:stop])
+        yield _Part(range(start, stop), clues, starts[start])
+
+
+def _first_owner(parts: Sequence[_Part], path: str, sessions: int) -> RunKey | None:
+    """The first part that says enough decides. The later ones break a tie."""
+    support = Counter(key for part in parts for key, fit in part.fits.items() if fit.is_telling)
+    for part in parts:
+        if telling := [key for key, fit in part.fits.items() if fit.is_telling]:
+            return max(
+                telling, key=lambda key: (*_rank(part.fits[key]), support[key], part.fits[key])
+            )
+    possible = [key for key in parts[0].fits if all(key in part.fits for part in parts)]
+    best = max((parts[0].fits[key] for key in possible), default=None)
+    if sessions > 1:
+        possible = [key for key in possible if parts[0].fits[key] == best]
+    if len({session for session, _ in possible}) > 1:
         raise TraceError(
-            f"{dump.path}: says too little to tell which session it is of. Load that one alone."
+            f"{path}: says too little to tell which session it is of. Load that one alone."
         )
-    return first
+    return next(iter(possible), None)
 
 
-def _runs(sessions: Sequence[Session], setup: Setup) -> Iterator[tuple[RunKey, _Run]]:
+def _rank(fit: _Fit) -> tuple[int, ...]:
+    return fit.shared_ids, not fit.is_doubtful, fit.balance, fit.shared_calls
+
+
+def _owners(
+    parts: Sequence[_Part], first: RunKey, turns: dict[RunKey, int]
+) -> Iterator[tuple[_Part, RunKey | None]]:
+    """A part stays with the run before it, unless another run has a better claim."""
+    room, current, has_begun = Counter(turns), first, False
+    for part in parts:
+        ends, fits = part.clues.turn_ends, part.fits
+        # Anything less than a turn of its own may be something that the app made up.
+        is_a_turn = part.has_opening or ends > 0
+        following = (current[0], current[1] + 1)
+        claims = {
+            key: (*_rank(fit), room[key] > 0, key == current, key == following, fit.closeness)
+            for key, fit in fits.items()
+            if fit.is_telling and (is_a_turn or fit.shared_ids or key[0] == current[0])
+        }
+        if claims:
+            current = max(claims, key=claims.__getitem__)
+        elif is_a_turn and room[current] <= 0 and following in fits:
+            current = following
+        elif (
+            part.has_opening
+            and ends
+            and current not in fits
+            and (room[current] <= 0 or not has_begun)
+        ):
+            yield part, None
+            continue
+        room[current] -= ends
+        has_begun = True
+        yield part, current
+
+
+def _split(
+    dump: Dump, owners: Iterable[tuple[_Part, RunKey | None]], path: str
+) -> dict[RunKey, Dump]:
+    seqs: dict[RunKey | None, list[int]] = {}
+    for part, key in owners:
+        seqs.setdefault(key, []).extend(part.seqs)
+    if others := seqs.get(None):
+        problem = f"{len(others):,} events belong to a run that is not loaded, and are not checked."
+        warnings.warn(safe(f"{path}: {problem}"), stacklevel=2)
+    if len(seqs) == 1:
+        return {key: dump for key in seqs if key}
+    return {
+        key: Dump([dump.events[seq] for seq in own], dump.vocabulary)
+        for key, own in seqs.items()
+        if key
+    }
+
+
+def _share_rows(
+    exported: Sequence[Rows], fits: list[tuple[_Fit, RunKey, int]], turns: dict[RunKey, int]
+) -> dict[RunKey, Rows]:
+    """An export is cut at each prompt, so a run takes as many pieces as it has turns."""
+    owners: dict[int, RunKey] = {}
+    taken: Counter[RunKey] = Counter()
+    for fit, key, index in sorted(fits, key=lambda f: (_rank(f[0]), f), reverse=True):
+        if index not in owners and taken[key] < (turns[key] if fit.is_telling else 1):
+            owners[index] = key
+            taken[key] += 1
+    shared: dict[RunKey, Rows] = {}
+    for index, key in sorted(owners.items()):
+        shared.setdefault(key, replace(exported[index], messages={})).messages.update(
+            exported[index].messages
+        )
+    return shared
+
+
+def _candidates(sessions: Sequence[Session], setup: Setup) -> Iterator[tuple[RunKey, _Candidate]]:
     for session in sessions:
         try:
             reading = Reading.whole(session, setup.agent_type)
@@ -176,45 +358,23 @@ def _runs(sessions: Sequence[Session], setup: Setup) -> Iterator[tuple[RunKey, _
             if len(sessions) == 1:
                 raise
             continue  # it becomes a finding of its own
-        for index, reader in enumerate(reading.readers):
-            yield (session.path, index), _Run(reading, reader.facts())
+        for index in range(len(reading.readers)):
+            yield (session.path, index), _Candidate(reading, reading.facts_of(index))
 
 
-def _clues_in_dump(dump: Dump) -> Clues:
-    clues, shown = Clues(), Shown(dump.events, LobeHub())
-    calls = (found[0].event for found in shown.announcements.values())
-    clues.add_calls({"id": c.id, "apiName": c.name, "arguments": dumps(c.input)} for c in calls)
-    for lane in shown.lanes.values():
-        clues.ids.update(bubble.message_id or "" for bubble in lane.bubbles)
-        chunks = lane.chunks["text"]
-        pairs = zip(map(lane.bubble_at, chunks.seqs), chunks.texts, strict=True)
-        for _, bubble in groupby(pairs, key=lambda pair: pair[0]):
-            clues.texts.add("".join(text for _, text in bubble))
-    for event in dump.events:
-        data = event["data"]
-        if event["type"] == "stream_start":
-            clues.cli_sessions.update(filter(None, [as_text(data.get("sessionId"))]))
-            clues.agents.update(filter(None, [as_text(data.get("provider"))]))
-        elif event["type"] == "error":
-            clues.texts.add(as_text(data.get("stderr")) or "")
-            if not data.get("stderr"):
-                clues.errors.add(as_text(data.get("message")) or "")
+def _clues_in_rows(rows: Rows) -> _Clues:
+    clues = _Clues.of(lobehub.shown_in(rows), LobeHub)
+    clues.time = next(filter(None, map(time_in, lobehub.creation_times(rows))), None)
     return clues
 
 
-def _clues_in_rows(rows: Rows) -> Clues:
-    clues = Clues()
-    for row in rows.messages.values():
-        clues.time = clues.time or time_in(row.get("createdAt"))
-        clues.ids.update([message_id_of(row) or "", as_text(row.get("tool_call_id")) or ""])
-        cli_session = as_text(as_object(row.get("metadata")).get("heteroSessionId"))
-        clues.cli_sessions.update(filter(None, [cli_session]))
-        if row.get("role") == "assistant":
-            clues.add_calls(objects_in(row.get("tools")))
-            error = as_object(as_object(row.get("error")).get("body"))
-            clues.errors.update(
-                filter(None, [as_text(error.get("stderr") or error.get("message"))])
-            )
-            if row.get("content") != "...":  # the placeholder of an assistant without text
-                clues.texts.add(as_text(row.get("content")) or "")
-    return clues
+def _command_in(given: object) -> str | None:
+    return as_text(as_object(given).get("command"))
+
+
+def _unique(ids: Iterable[str]) -> set[str]:
+    return {id for id in ids if len(id) >= _UNIQUE_ID_LENGTH}
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

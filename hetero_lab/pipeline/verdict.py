@@ -1,17 +1,40 @@
-"""The answer to "what broke, and where?" for one session."""
+"""The verdict answers "what broke, and where?", for one session or many."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from html import escape
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import as_count, as_text, cut, excerpt
 from hetero_lab.checks.finding import PIPELINE, SEVERITIES, Finding, Layer
-from hetero_lab.pipeline.setup import Origin
+from hetero_lab.checks.raw import SESSION_UNREADABLE
+from hetero_lab.pipeline.reading import Reading
+from hetero_lab.pipeline.setup import Origin, started_at
+from hetero_lab.sources.session import Session
+from hetero_lab.wire.facts import MAIN, Call, Ending, Facts, Terminal, Usage
+from hetero_lab.wire.outcome import was_resumed
 
-_LOOSE_ENDS = ("no-ending", "tool-unanswered")
+if TYPE_CHECKING:
+    from hetero_lab.pipeline.analysis import Analysis
+
+Status = Literal["holds", "broken", "partly checked", "not checked"]
+
+NO_ADAPTER = "There is no adapter for this agent."
+DECLINED = "Your adapter does not serve this agent."
+
 _LAYERS = (*PIPELINE, "dispatch")
+_NO_FAILURES = ("completed", "interrupted", "cut_off", "running")
+_FRAME = (
+    "font: var(--jp-ui-font-size1, 13px)/1.6 var(--jp-ui-font-family, sans-serif);"
+    "padding: 2px 10px; border-left: 3px solid var({colour}, gray)"
+)
+_COLOURS = {"broken": "--jp-error-color1", "holds": "--jp-success-color1"}
 
 
 def in_reading_order(findings: Iterable[Finding]) -> list[Finding]:
-    """Errors first, the leftmost layer first, then by line."""
+    """Errors come first, then the leftmost layer, then the lowest line."""
     return sorted(
         findings, key=lambda f: (SEVERITIES.index(f.severity), _LAYERS.index(f.layer), f.line or 0)
     )
@@ -20,63 +43,357 @@ def in_reading_order(findings: Iterable[Finding]) -> list[Finding]:
 class LayerVerdict(NamedTuple):
     layer: Layer
     origin: Origin
-    errors: int
+    gap: str | None = None  # why some or all of it was not compared
+    errors: int = 0
+
+    @property
+    def status(self) -> Status:
+        if self.errors:
+            return "broken"
+        if self.origin == "not checked":
+            return "not checked"
+        return "partly checked" if self.gap else "holds"
 
     def __str__(self) -> str:
-        name = self.layer.capitalize()
-        if self.origin == "not checked" and not self.errors:
-            return f"{name} not checked"
         origin = "" if self.origin in ("trace", "not checked") else f" ({self.origin})"
-        return f"{name}{origin} " + (f"✗ {self.errors}" if self.errors else "✓")
+        mark = {"broken": f"✗ {self.errors}", "holds": "✓"}.get(self.status, self.status)
+        return f"{self.layer.capitalize()}{origin} {mark}"
 
 
 class Verdict(NamedTuple):
-    layers: tuple[LayerVerdict, ...]
-    first_error: Finding | None
-    loose_end: Finding | None  # on the wire: it explains a spinner although every layer holds
+    layers: tuple[LayerVerdict, ...]  # an app that is not LobeHub has no persistence layer
+    first_error: Finding | None = None
+    ends: tuple[Terminal, ...] = ()  # of every turn
+    warnings: tuple[str, ...] = ()  # their codes
+    loose_end: str | None = None  # on the wire: it explains a spinner although every layer holds
 
-    @classmethod
-    def of(
-        cls, findings: Sequence[Finding], *, raw: Origin, adapter: Origin, persistence: Origin
-    ) -> "Verdict":
-        """`findings` are in reading order."""
+    def given(self, findings: Sequence[Finding]) -> "Verdict":
+        """The findings must be in reading order."""
         errors = [f for f in findings if f.severity == "error" and f.layer in PIPELINE]
-        layers = tuple(
-            LayerVerdict(layer, origin, sum(error.layer == layer for error in errors))
-            for layer, origin in zip(PIPELINE, (raw, adapter, persistence), strict=True)
+        counts = Counter(error.layer for error in errors)
+        return self._replace(
+            layers=tuple(layer._replace(errors=counts[layer.layer]) for layer in self.layers),
+            first_error=errors[0] if errors else None,
+            warnings=tuple(f.code for f in findings if f.severity == "warning"),
         )
-        loose = (f for code in _LOOSE_ENDS for f in findings if f.code == code)
-        loose_end = next(loose, None)
-        return cls(layers, errors[0] if errors else None, loose_end)
+
+    def origin_of(self, layer: Layer) -> Origin:
+        return next((own.origin for own in self.layers if own.layer == layer), "not checked")
 
     @property
     def broken_layer(self) -> Layer | None:
         return self.first_error.layer if self.first_error else None
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         if self.first_error:
             return "broken"
-        unchecked = any(layer.origin == "not checked" for layer in self.layers)
-        return "not checked" if unchecked else "holds"
+        return "holds" if all(layer.status == "holds" for layer in self.layers) else "not checked"
 
     @property
     def strip(self) -> str:
         return " ── ".join(map(str, self.layers))
 
     @property
-    def headline(self) -> str:
+    def reason(self) -> str | None:
+        """This says why the session does not hold."""
         if error := self.first_error:
             where = f", line {error.line}" if error.line else ""
             return f"{error.layer}{where}: {' '.join(error.message.splitlines()[:2])}"
-        raw, adapter, _ = self.layers
-        if raw.origin == "not checked":
-            return "Not checked: there are no wire facts for this kind of trace."
-        if adapter.origin == "not checked":
-            return "Adapter and persistence not checked: there is no adapter for this agent."
-        if self.loose_end:
-            return f"All three layers hold. {self.loose_end.message}"
-        holds = "All three layers hold. If the chat still looks wrong, look at UI hydration next"
-        if adapter.origin == "built-in replay":
-            return f"{holds}, or load what the app really did (adapted, rows)."
-        return f"{holds}."
+        return " ".join(dict.fromkeys(layer.gap for layer in self.layers if layer.gap)) or None
+
+    @property
+    def headline(self) -> str:
+        return " ".join(filter(None, self._sentences()))
+
+    def _sentences(self) -> Iterator[str | None]:
+        if self.first_error:
+            yield from (self.reason, *self._endings())
+            return
+        endings = list(self._endings())
+        if self.status == "holds":
+            yield from (*endings, self.holds, self.loose_end)
+        else:
+            lacking = next(layer for layer in self.layers if layer.status != "holds")
+            yield from (f"{lacking.status.capitalize()}: {self.reason}", *endings)
+        if self.warnings:
+            codes = ", ".join(dict.fromkeys(self.warnings))
+            yield f"See {counted(len(self.warnings), 'warning')}: {codes}."
+        if self.status == "holds":
+            is_explained = self.loose_end or any(map(_is_failure, self.ends))
+            yield self.next_step(to_the_ui=not is_explained)
+
+    def _endings(self) -> Iterator[str]:
+        ends = self.ends
+        if len({end.ending for end in ends}) > 1:
+            yield f"Its {len(ends):,} turns ended: {tally(end.ending for end in ends)}."
+        if failures := [(n, end) for n, end in enumerate(ends, 1) if _is_failure(end)]:
+            number, end = failures[-1]
+            cause = [end.ending] * (end.ending != "failed") + [f"HTTP {end.status}"] * bool(
+                end.status
+            )
+            who = f"Turn {number}" if len(ends) > 1 else "The run"
+            where = f" at line {end.line}" if end.line else ""
+            why = f" ({', '.join(cause)})" if cause else ""
+            words = f": {excerpt(' '.join(end.text.split()), 300)}" if end.text.strip() else ""
+            yield f"{who} failed{where}{why}{words}."
+
+    @property
+    def holds(self) -> str:
+        if len(self.layers) < len(PIPELINE):
+            return "Raw and adapter hold."
+        if self.origin_of("adapter") == "built-in replay":
+            return "All three layers hold, but the adapter is our replay of LobeHub's."
+        return "All three layers hold."
+
+    def next_step(self, *, to_the_ui: bool) -> str | None:
+        """Only the app's own events and rows can clear everything before the UI."""
+        adapter, rows = self.origin_of("adapter"), self.origin_of("persistence")
+        if adapter == "built-in replay":
+            return "To judge your own code, give --adapter, or your app's events with --adapted."
+        if not to_the_ui:
+            return None
+        if adapter == "app" and rows == "app":
+            step = "look at UI hydration next"
+        elif adapter == "app" and rows == "not checked":
+            step = "look at how your app stores and draws these events"
+        else:
+            lacking = ["--adapted"] * (adapter != "app") + ["--rows"] * (
+                rows not in ("app", "not checked")
+            )
+            step = f"check what the app really did, with {' and '.join(lacking)}"
+        return f"If the chat still looks wrong, {step}."
+
+
+def _is_failure(end: Terminal) -> bool:
+    return end.ending not in _NO_FAILURES
+
+
+class Overview(NamedTuple):
+    """The wire says this of a session as a whole."""
+
+    session: str
+    path: str
+    agent: str | None = None
+    transport: str | None = None
+    cli_version: str | None = None
+    model: str | None = None
+    cli_session: str | None = None
+    started: datetime | None = None
+    lines: int | None = None
+    runs: int | None = None
+    turns: int | None = None
+    steps: int | None = None
+    tool_calls: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    resumed: bool | None = None
+    exit_code: int | None = None
+    signal: str | None = None
+    ending: Ending | None = None
+    ending_line: int | None = None
+    endings: tuple[Ending, ...] = ()  # of every turn
+    # Where the CLI counts over its whole thread: the thread and the figures of each run.
+    thread_usage: tuple[tuple[str | None, Usage | None], ...] = ()
+    # Of the last run alone. They take the other sessions to work out.
+    own_input_tokens: int | None = None
+    own_output_tokens: int | None = None
+
+    @classmethod
+    def of(cls, reading: Reading, runs: Sequence[Facts] = ()) -> "Overview":
+        session, agent = reading.session, reading.agent
+        runs = runs or [reading.facts_of(run) for run in range(len(reading.readers))]
+        last, exit = runs[-1], reading.exit_of(len(runs) - 1)
+        per_run = [[t.usage for t in facts.terminals if t.usage] for facts in runs]
+        totalled = (
+            per_run[-1][-1:] if last.usage_is_cumulative else [u for run in per_run for u in run]
+        )
+        stated_model = session.side_json("model.json").get("verifiedModel")
+        known = agent.is_understood or None
+        return cls(
+            session.name,
+            session.path,
+            agent.name,
+            agent.transport,
+            last.cli_version,
+            last.model or as_text(stated_model or session.meta.get("model")),
+            last.cli_session,
+            started_at(session),
+            reading.lines,
+            len(runs),
+            known and sum(len(facts.turns) for facts in runs),
+            known and sum(step.scope == MAIN for facts in runs for step in facts.steps),
+            known and sum(isinstance(said, Call) for facts in runs for said in facts.content),
+            _total([usage.input_tokens for usage in totalled]),
+            _total([usage.output_tokens for usage in totalled]),
+            was_resumed(session),
+            exit.code,
+            exit.signal,
+            reading.ending_of(len(runs) - 1, last),
+            last.terminals[-1].line if last.terminals else reading.last_lines[-1],
+            tuple(end.ending for end in ends_of(runs)) if known else (),
+            tuple(
+                (facts.cli_session, usages[-1] if usages else None)
+                for facts, usages in zip(runs, per_run, strict=True)
+                if facts.usage_is_cumulative
+            ),
+        )
+
+    def __str__(self) -> str:
+        ending = self.ending and (
+            "running" if self.ending == "running" else f"ended: {self.ending}"
+        )
+        if set(self.endings) - {self.ending}:
+            ending = f"{ending} (in all: {tally(self.endings)})"
+        parts = [
+            " ".join(filter(None, [self.agent or "unknown agent", self.cli_version])),
+            counted(self.lines, "line"),
+            counted(self.runs, "run") if self.runs != 1 else None,
+            counted(self.turns, "turn") if (self.turns or 0) > (self.runs or 0) else None,
+            counted(self.steps, "step"),
+            counted(self.tool_calls, "call"),
+            ending,
+        ]
+        return " · ".join(filter(None, parts))
+
+
+def ends_of(runs: Iterable[Facts]) -> Iterator[Terminal]:
+    """Each turn has an end, and so has a run that stopped before its first turn."""
+    for facts in runs:
+        yield from filter(None, [turn.end for turn in facts.turns] or [facts.end])
+
+
+class Summary(NamedTuple):
+    overview: Overview
+    verdict: Verdict
+    findings: list[Finding]
+
+    @classmethod
+    def of(cls, analysis: "Analysis") -> "Summary":
+        return cls(analysis.overview, analysis.verdict, analysis.findings)
+
+    @classmethod
+    def unreadable(cls, session: Session, problem: str) -> "Summary":
+        findings = [SESSION_UNREADABLE.at(None, problem)]
+        layers = [LayerVerdict(layer, "not checked", problem) for layer in PIPELINE]
+        return cls(
+            Overview(session.name, session.path), Verdict(tuple(layers)).given(findings), findings
+        )
+
+    def without(self, hidden: Sequence[Finding], why: str) -> "Summary":
+        """A layer whose errors are hidden is no longer broken, but it gets no tick."""
+        if not hidden:
+            return self
+        ids, errors = set(map(id, hidden)), [f for f in hidden if f.severity == "error"]
+        findings = [finding for finding in self.findings if id(finding) not in ids]
+        gap = f"{counted(len(errors), 'error')} {why}."
+        layers = tuple(
+            own._replace(gap=own.gap or gap) if any(e.layer == own.layer for e in errors) else own
+            for own in self.verdict.layers
+        )
+        return Summary(
+            self.overview, self.verdict._replace(layers=layers).given(findings), findings
+        )
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return as_count(sum(filter(None, counts))) if counts and None not in counts else None
+
+
+def counted(number: int | None, noun: str) -> str | None:
+    return None if number is None else f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(names: Iterable[str]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in Counter(names).most_common())
+
+
+def report(summaries: Sequence[Summary], most: int | None = None) -> str:
+    """At most `most` broken sessions are listed, and as many that were not checked."""
+    if len(summaries) == 1:
+        overview, verdict, _ = summaries[0]
+        lines = [f"{overview.session}: {overview}", verdict.strip, verdict.headline]
+    else:
+        lines = [*_tallies(summaries), *_exceptions(summaries, most), _conclusion(summaries)]
+    return "\n".join(map(safe, lines))
+
+
+def summary_html(summaries: Sequence[Summary], most: int) -> str:
+    """A notebook shows the report as plain HTML, which needs no widget."""
+    statuses = {summary.verdict.status for summary in summaries}
+    worst = next(status for status in ("broken", "not checked", "holds") if status in statuses)
+    style = _FRAME.format(colour=_COLOURS.get(worst, "--jp-border-color1"))
+    title, *lines = map(escape, report(summaries, most).split("\n"))
+    body = "".join(f"<div>{line}</div>" for line in lines)
+    return f'<div style="{style}"><strong>{title}</strong>{body}</div>'
+
+
+def _tallies(summaries: Sequence[Summary]) -> Iterator[str]:
+    verdicts = [summary.verdict for summary in summaries]
+    columns: dict[str, Iterable[str]] = {
+        "Agents": (summary.overview.agent or "unknown" for summary in summaries),
+        "Endings": (summary.overview.ending or "unknown" for summary in summaries),
+        "Layers": map(_state, verdicts),
+        "Adapter": (verdict.origin_of("adapter") for verdict in verdicts),
+        "Persistence": (layer.origin for verdict in verdicts for layer in verdict.layers[2:]),
+    }
+    yield f"{len(summaries):,} sessions"
+    for title, names in columns.items():
+        if counts := Counter(names).most_common():
+            yield f"{title + ':':13}" + " · ".join(f"{name} {count:,}" for name, count in counts)
+
+
+def _state(verdict: Verdict) -> str:
+    if verdict.broken_layer:
+        return f"{verdict.broken_layer} broken"
+    return "all hold" if verdict.status == "holds" else verdict.status
+
+
+def _exceptions(summaries: Sequence[Summary], most: int | None) -> Iterator[str]:
+    """Sessions that share a reason share a line."""
+    for status, mark, kind in (
+        ("broken", "✗", "broken"),
+        ("not checked", "?", "not fully checked"),
+    ):
+        groups: dict[tuple[str, str], list[str]] = {}
+        for overview, verdict, _ in summaries:
+            if verdict.status == status:
+                own = overview.session if verdict.first_error else ""
+                groups.setdefault((verdict.reason or "", own), []).append(overview.session)
+        listed = list(groups.items())
+        for (reason, _), (name, *others) in listed[:most]:
+            yield f"{mark} {name}{f' and {len(others):,} more' * bool(others)}: {cut(reason, 1000)}"
+        if left := sum(len(names) for _, names in listed[most:] if most is not None):
+            yield f"… and {left:,} more {kind} sessions"
+
+
+def _conclusion(summaries: Sequence[Summary]) -> str:
+    verdicts = [summary.verdict for summary in summaries]
+    statuses, total = Counter(verdict.status for verdict in verdicts), len(verdicts)
+    failed = sum(any(map(_is_failure, verdict.ends)) for verdict in verdicts)
+    if statuses["holds"] == total:
+        # The weakest claim speaks for all.
+        weakest = min(verdicts, key=lambda v: sum(layer.origin == "app" for layer in v.layers))
+        said = [weakest.holds, weakest.next_step(to_the_ui=not failed)]
+    else:
+        names = {"broken": "broken", "not checked": "not fully checked", "holds": "holding"}
+        counts = (f"{statuses[s]:,} {name}" for s, name in names.items() if statuses[s])  # type: ignore[index]
+        said = [f"Of {total:,} sessions: {', '.join(counts)}."]
+    if failed:
+        said.append(f"The agent itself failed in {counted(failed, 'session')}.")
+    if warned := sum(len(verdict.warnings) for verdict in verdicts):
+        said.append(f"The findings include {counted(warned, 'warning')}.")
+    return " ".join(filter(None, [*said, declined(summaries)]))
+
+
+def declined(summaries: Sequence[Summary]) -> str | None:
+    """This names the sessions that the user's adapter does not serve."""
+    agents = [
+        summary.overview.agent or "unknown agent"
+        for summary in summaries
+        if summary.verdict.layers[1].gap == DECLINED
+    ]
+    if not agents:
+        return None
+    share = f"{len(agents):,} of {counted(len(summaries), 'session')}"
+    return f"Your adapter declined {share} ({tally(agents)}), so it was not checked on them."
