@@ -5,8 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from hetero_lab._util.errors import TraceError
-from hetero_lab._util.javascript import non_null
-from hetero_lab.adapters.contract import Adapter, AdapterSource, Instance, Order
+from hetero_lab.adapters.contract import Adapter, AdapterSource, Instance, Order, closing_calls
 from hetero_lab.adapters.spies import SpiedAdapter
 from hetero_lab.lobehub.adapters.base import BaseAdapter
 from hetero_lab.lobehub.adapters.claude import ClaudeCodeAdapter, QoderAdapter
@@ -48,8 +47,7 @@ class BuiltIn(AdapterSource):
         spawn = order.spawn
         if spawn.adapter_type not in BUILT_IN_CLASSES:
             return None
-        options = non_null(initial_model=order.initial_model)
-        return _Trusted(create_adapter(spawn.adapter_type, now=spawn.now, **options), order)
+        return _Trusted(create_adapter(spawn.adapter_type, now=spawn.now, **order.options), order)
 
 
 class _Trusted:
@@ -69,7 +67,7 @@ class _Trusted:
                     add_event(event)
                     add_line(line)
 
-    def finish(self) -> None:
-        events = self._adapter.flush()
+    def finish(self, *, flush: bool = True, validate: bool = False) -> None:
+        events = [e for call in closing_calls(self._adapter, flush, validate) for e in call()]
         self._output.events += events
         self._output.lines += [None] * len(events)

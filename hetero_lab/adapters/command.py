@@ -57,7 +57,7 @@ class _Process:
         self._input.append("".join(dumps(value) + "\n" for value in values).encode())
         self._lines += lines
 
-    def finish(self) -> None:
+    def finish(self, *, flush: bool = True, validate: bool = False) -> None:
         spawn = self._order.spawn
         environment = {
             "HETERO_LAB_AGENT_TYPE": spawn.adapter_type,

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from hetero_lab._util.values import Object, cut, dumps
+from hetero_lab.wire.outcome import Exit
 
 if TYPE_CHECKING:
     from hetero_lab.adapters.spies import ReadLog
@@ -36,6 +37,8 @@ class Spawn:
     meta: Object = field(default_factory=dict)  # meta.json
     verified_model: Object = field(default_factory=dict)  # model.json
     earlier_usage: "Usage | None" = None  # the total of the thread that this run resumes
+    transport: str | None = None
+    exit: Callable[[], Exit] = Exit  # to be called at the end, as a followed run has none yet
 
 
 class Crash(NamedTuple):
@@ -67,7 +70,8 @@ class Instance(Protocol):
 
     def feed(self, values: Sequence[Any], lines: Sequence[int | None]) -> None: ...
 
-    def finish(self) -> None: ...
+    def finish(self, *, flush: bool = True, validate: bool = False) -> None:
+        """With `validate`, an adapter that has `validateCompletion` is asked after its flush."""
 
 
 class Order(NamedTuple):
@@ -78,6 +82,12 @@ class Order(NamedTuple):
     initial_model: str | None  # a constructor option of the app-server adapter
     read_log: "ReadLog | None"
     is_hosted: bool = True  # else the app is not LobeHub, and `adapt` takes each line whole
+    initial_cumulative_usage: Object | None = None  # another constructor option
+
+    @property
+    def options(self) -> Object:
+        names = ("initial_model", "initial_cumulative_usage")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 class AdapterSource:
@@ -146,6 +156,12 @@ def _replacing_lists(
     if type(value) is dict and depth and all(type(key) is str for key in value):
         return {k: _replacing_lists(v, length, replace, other, depth - 1) for k, v in value.items()}
     return other(value)
+
+
+def closing_calls(adapter: Adapter, flush: bool, validate: bool) -> list[Callable[[], Any]]:
+    """A Python adapter may spell the optional method in either way."""
+    check = getattr(adapter, "validate_completion", getattr(adapter, "validateCompletion", None))
+    return [adapter.flush] * flush + ([check] if validate and check else [])
 
 
 def add_returned(output: Output, returned: Any, line: int | None) -> None:

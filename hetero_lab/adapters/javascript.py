@@ -130,7 +130,10 @@ class ModuleSource(AdapterSource):
             agentType=order.spawn.adapter_type,
             now=iso_time(order.spawn.now),
             isHosted=order.is_hosted,
-            options=non_null(initialModel=order.initial_model),
+            options=non_null(
+                initialModel=order.initial_model,
+                initialCumulativeUsage=order.initial_cumulative_usage,
+            ),
         )
         return _RemoteAdapter(remote, order) if remote else None
 
@@ -151,8 +154,9 @@ class _RemoteAdapter:
         for reply, line in zip(replies, lines, strict=True):
             self._take(reply, line)
 
-    def finish(self) -> None:
-        self._take(self._remote.ask("flush", "in flush()"), None)
+    def finish(self, *, flush: bool = True, validate: bool = False) -> None:
+        for method in ["flush"] * flush + ["validateCompletion"] * validate:
+            self._take(self._remote.ask(method, f"in {method}()"), None)
         noted = self._remote.ask("release", "in flush()")["value"]
         if self._read_log:
             reads = self._read_log.reads

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from hetero_lab._util.errors import TraceError
-from hetero_lab._util.javascript import non_null
 from hetero_lab._util.values import dumps, loads
 from hetero_lab.adapters.child import Stalled, hang_report, interrupting_stalls
 from hetero_lab.adapters.contract import (
@@ -18,6 +17,7 @@ from hetero_lab.adapters.contract import (
     Instance,
     Order,
     add_returned,
+    closing_calls,
     place,
 )
 from hetero_lab.adapters.python_code import (
@@ -100,7 +100,7 @@ class PythonSource(AdapterSource):
 
 def _call_with_what_it_takes(factory: Factory, order: Order) -> Any:
     parameters = inspect.signature(factory).parameters
-    options = non_null(now=order.spawn.now, initial_model=order.initial_model)
+    options = {"now": order.spawn.now, **order.options}
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         options = {name: value for name, value in options.items() if name in parameters}
     first = next(iter(parameters.values()), None)
@@ -125,9 +125,10 @@ class _Guarded:
             for value, line in zip(values, lines, strict=True):
                 self._call(partial(self._adapt, value, line), line)
 
-    def finish(self) -> None:
+    def finish(self, *, flush: bool = True, validate: bool = False) -> None:
         with self._source.running():
-            self._call(self._adapter.flush, None)
+            for call in closing_calls(self._adapter, flush, validate):
+                self._call(call, None)
 
     def _adapt(self, value: Any, line: int | None) -> Any:
         copy = loads(dumps(value))

@@ -1,4 +1,4 @@
-// Runs the user's adapters and reducers for runner.py.
+// Runs the user's adapters and reducers for javascript.py.
 //
 // A request is one line: [operation, instance id, arguments]. Each argument gets one reply line,
 // {value} or {threw}, after a marker that sets it apart from whatever the user's code prints.
@@ -81,6 +81,8 @@ const operations = {
   },
 
   flush: ({ adapter }) => synchronous(adapter.flush()),
+
+  validateCompletion: ({ adapter }) => synchronous(adapter.validateCompletion?.() ?? []),
 
   createReducer(_, { seed, now, streams, agentId, topicId }, id) {
     const time = (replayTime = Date.parse(now));

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from hetero_lab._util.errors import TraceError
@@ -54,7 +55,7 @@ class Run:
         self.executor: Executor | None = None
         self._setup, self._history, self._executed = setup, history, 0
         earlier_usage = None if self.dump else _earlier_usage(reading, index, setup)
-        self.spawn = spawn_of(reading, setup.clock(reading.session), earlier_usage)
+        self.spawn = spawn_of(reading, setup.clock(reading.session), index, earlier_usage)
         self._events: _Adapting | _Given
         if dump := self.dump:
             output = Output(list(dump.events), [None] * len(dump.events))
@@ -142,10 +143,20 @@ class Run:
             self._executed += len(events)
 
 
-def spawn_of(reading: Reading, now: datetime, earlier_usage: Usage | None = None) -> Spawn:
-    session = reading.session
-    adapter_type = reading.agent.adapter_type or "unknown"
-    return Spawn(adapter_type, now, session.meta, session.side_json("model.json"), earlier_usage)
+def spawn_of(
+    reading: Reading, now: datetime, index: int = 0, earlier_usage: Usage | None = None
+) -> Spawn:
+    session, agent = reading.session, reading.agent
+    model, exit = session.side_json("model.json"), partial(reading.exit_of, index)
+    return Spawn(
+        agent.adapter_type or "unknown",
+        now,
+        session.meta,
+        model,
+        earlier_usage,
+        agent.transport,
+        exit,
+    )
 
 
 def _earlier_usage(reading: Reading, index: int, setup: Setup) -> Usage | None:
@@ -167,9 +178,9 @@ def reads_of(session: Session, setup: Setup) -> Iterator[Reads]:
     runs: dict[int, list[Any]] = {}
     for index, records in reading.read_all():
         runs.setdefault(index, []).extend(as_the_app_sees(records, reading)[0])
-    for values in runs.values():
+    for index, values in runs.items():
         log = ReadLog(list(map(kind_of, values)))
-        adapting = _Adapting(setup, spawn_of(reading, setup.clock(session)), log)
+        adapting = _Adapting(setup, spawn_of(reading, setup.clock(session), index), log)
         if adapting.output:
             adapting.feed(values, range(len(values)))
             adapting.finish()
