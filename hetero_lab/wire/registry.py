@@ -4,9 +4,15 @@ from collections.abc import Sequence
 
 from hetero_lab._util.values import Object, as_text
 from hetero_lab.wire.protocol import Agent
+from hetero_lab.wire.protocols.amp import AmpReader
 from hetero_lab.wire.protocols.claude import ClaudeReader, CodeBuddyReader, QoderReader
 from hetero_lab.wire.protocols.codex import CodexReader
 from hetero_lab.wire.protocols.codex_app_server import AppServerReader
+from hetero_lab.wire.protocols.cursor import CursorReader
+from hetero_lab.wire.protocols.gemini import GeminiReader
+from hetero_lab.wire.protocols.kimi import KimiReader
+from hetero_lab.wire.protocols.opencode import OpenCodeReader
+from hetero_lab.wire.protocols.pi import PiReader
 from hetero_lab.wire.reader import WireReader
 
 # Among protocols that fit the same lines, the earlier one is the default.
@@ -16,19 +22,29 @@ PROTOCOLS: tuple[type[WireReader], ...] = (
     QoderReader,
     CodexReader,
     AppServerReader,
+    AmpReader,
+    CursorReader,
+    OpenCodeReader,
+    PiReader,
+    GeminiReader,
+    KimiReader,
 )
 AGENT_TYPES = tuple(dict.fromkeys(name for p in PROTOCOLS for name in p.agent_types))
+# A dialect fits the same lines as the protocol that it inherits from, so they are tested once.
+_SHAPE_OF = {p: next(base for base in p.mro() if "fits" in vars(base)) for p in PROTOCOLS}
+_SHAPES = [protocol for protocol in PROTOCOLS if _SHAPE_OF[protocol] is protocol]
 
 
 def is_event(value: Object) -> bool:
     """Whether any protocol prints such a line."""
-    return any(protocol.fits(value) for protocol in PROTOCOLS)
+    return any(protocol.fits(value) for protocol in _SHAPES)
 
 
 def identify(meta: Object, values: Sequence[Object]) -> Agent:
     """The lines tell the protocol, and `meta.json` tells apart those that fit the same lines."""
     stated = as_text(meta.get("agentType"))
-    fits = {protocol: sum(map(protocol.fits, values)) for protocol in PROTOCOLS}
+    counts = {owner: sum(map(owner.fits, values)) for owner in _SHAPES}
+    fits = {protocol: counts[owner] for protocol, owner in _SHAPE_OF.items()}
     most = max(fits.values())
     if not most:
         likely = [protocol for protocol in PROTOCOLS if stated in protocol.agent_types]
@@ -42,4 +58,9 @@ def identify(meta: Object, values: Sequence[Object]) -> Agent:
                 -fits[protocol],
             )
         )
-    return likely[0].agent(meta, values) if likely else Agent(stated, stated, WireReader)
+    if not likely:
+        return Agent(stated, stated, WireReader)
+    agent = likely[0].agent(meta, values)
+    if stated and stated not in AGENT_TYPES:  # another maker's agent, with an adapter of its own
+        return agent._replace(name=stated, adapter_type=stated)
+    return agent

@@ -3,7 +3,7 @@
 ACP is both a wire and an app's vocabulary, and both readings are built on this one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -131,8 +131,7 @@ Event = Opened | Chunk | CallUpdate | Plan | Subagent | Asked | Answered | Faile
 class Decoder:
     """One instance decodes the agent's messages of one process, in order."""
 
-    def __init__(self, methods: Mapping[Any, str] | None = None) -> None:
-        self.methods = methods or {}  # of the client's requests by id, if they were recorded
+    def __init__(self) -> None:
         self.calls: dict[str, CallState] = {}
         self.is_loading = False  # `session/load` replays the history before its response
         self._may_sign_in = False
@@ -143,11 +142,15 @@ class Decoder:
 
     def decode(self, message: Object) -> Sequence[Event]:
         method, params = message.get("method"), as_object(message.get("params"))
-        if not isinstance(method, str):
-            return self._response(message) if "id" in message else ()
-        if "id" in message:
-            call_id = as_text((as_object(params.get("toolCall")) or params).get("toolCallId"))
-            return [Asked(message["id"], method, call_id, params)]
+        if isinstance(method, str):
+            if "id" in message:
+                return [Asked(message["id"], method, call_asked_about(params), params)]
+            return self.notification(params)
+        error = message.get("error")
+        result = as_object(message.get("result"))
+        return self.response(result, as_object(error) if error else None) if "id" in message else ()
+
+    def notification(self, params: Object) -> Sequence[Event]:
         update = as_object(params.get("update"))
         kind = update.get("sessionUpdate")
         if not isinstance(kind, str):
@@ -171,11 +174,12 @@ class Decoder:
             self._event_ids.add(event_id)
         return is_repeat
 
-    def _response(self, message: Object) -> Sequence[Event]:
-        result, request = as_object(message.get("result")), message["id"]
-        method = self.methods.get(request) if isinstance(request, int | str) else None
+    def response(
+        self, result: Object, error: Object | None, method: str | None = None
+    ) -> Sequence[Event]:
+        """`method` is that of the client's request, if the client's half was recorded."""
         may_sign_in, self._may_sign_in = self._may_sign_in, False
-        if isinstance(error := message.get("error"), dict):
+        if error is not None:
             in_setup = method != "session/prompt" if method else self.is_loading
             data = as_object(error.get("data"))
             reason = as_text(error.get("data")) or as_text(data.get("details"))
@@ -221,6 +225,9 @@ class Decoder:
             return [self._adopt(child, call_id, text_of(update.get("content")) or None)]
         return [Other(scope, kind, update)]
 
+    def scope_of(self, session: Any) -> str:
+        return self._sessions.get(as_text(session), MAIN)
+
     def _adopt(self, session: str | None, call_id: str | None, prompt: str | None) -> Subagent:
         parent, title = self._announced.pop(session)
         scope = self._sessions[session] = call_id or session or "subagent"
@@ -260,6 +267,10 @@ def text_of(content: Any) -> str:
         inner = as_object(content.get("content") or content.get("resource"))
         return as_text(content.get("text")) or as_text(inner.get("text")) or ""
     return as_text(content) or "\n".join(filter(None, map(text_of, objects_in(content))))
+
+
+def call_asked_about(params: Object) -> str | None:
+    return as_text((as_object(params.get("toolCall")) or params).get("toolCallId"))
 
 
 def todos_of(entries: Any) -> list[Todo]:

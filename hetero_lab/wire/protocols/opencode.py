@@ -1,0 +1,194 @@
+"""This reads `opencode run --format json`, which prints each part of a message once it is whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar
+
+from hetero_lab._util.values import Object, as_count, as_object, as_text
+from hetero_lab.sources.session import Session
+from hetero_lab.wire.causes import cause_of
+from hetero_lab.wire.facts import MAIN, Call, Ending, Incident, Notice, Step, Terminal, Usage
+from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.protocol import Words
+from hetero_lab.wire.protocols.acp_updates import todos_of
+from hetero_lab.wire.protocols.stepwise import StepwiseReader
+from hetero_lab.wire.reader import NEW_RUN, WireReader
+
+_TYPES = ("step_start", "text", "reasoning", "tool_use", "step_finish", "error")
+_LAST_REASONS: dict[str | None, Ending] = {
+    "stop": "completed",
+    "length": "completed",
+    "content-filter": "refused",
+}
+ERROR_NAMES: dict[str | None, Ending] = {
+    "ProviderAuthError": "auth",
+    "MessageAbortedError": "interrupted",
+    "ContextOverflowError": "too_long",
+}
+REFUSAL = "The user rejected permission"
+TOOLS = "bash edit glob grep invalid list patch read skill task todoread todowrite webfetch write"
+
+
+class OpenCodeReader(StepwiseReader):
+    agent_types = ("opencode",)
+    hints: ClassVar = {
+        "tool-outcome-wrong": "`state.status` is `completed` for a command that fails and for an "
+        "unknown tool. Also read `state.metadata.exit`, and the tool name `invalid`.",
+        "step-missing": "Open a new message at each `step_start`.",
+        "message-abandoned": "After a cut stream, opencode prints `step_start` again with the same "
+        "`messageID`. It never prints the cut text, or a call that was running.",
+        "ending-wrong": "The cause is in `error.data.statusCode`, which a network failure lacks.",
+    }
+    words = Words(
+        keys="""
+            type timestamp sessionID part id messageID snapshot text time start end tool callID
+            state status input output metadata exit truncated title error reason tokens total
+            reasoning cache read write cost name data message statusCode isRetryable
+        """,
+        data_keys="input",
+        tool_keys="command content description filePath prompt status todos",
+        code_keys="exit statusCode",
+        enums={
+            "type": f"{' '.join(_TYPES)} step-start step-finish tool",
+            "reason": "stop length tool-calls content-filter error other unknown",
+            "status": "completed error pending in_progress cancelled",
+            "name": "APIError UnknownError ProviderAuthError MessageAbortedError "
+            "ContextOverflowError",
+            "tool": TOOLS,
+        },
+        phrases=(REFUSAL, "Cannot connect to API"),
+    )
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        return "sessionID" in value and value.get("type") in _TYPES
+
+    @classmethod
+    def type_and_subtype(cls, value: Object) -> tuple[str | None, str | None]:
+        return as_text(value.get("type")), as_text(as_object(value.get("part")).get("tool"))
+
+    @classmethod
+    def needs(cls, lines: Sequence[tuple[int, Object]]) -> Iterator[tuple[int | None, int]]:
+        start = None
+        for line, value in lines:
+            if value.get("type") == "step_start":
+                start = line
+            elif start and "part" in value:
+                yield line, start
+
+    def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
+        super().__init__(session, earlier)
+        self._reason: str | None = None  # of the latest step, if it has finished
+        self._refused: Step | None = None
+        self._cost: float | None = None
+
+    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
+        return [
+            (MAIN, as_text(as_object(value.get("part")).get("messageID")))
+            if value
+            else (None, None)
+            for value in values
+        ]
+
+    def _on_event(self, line: int, value: Object) -> bool | None:
+        kind, facts = value.get("type"), self._facts
+        if kind not in _TYPES:
+            self._unknown(line, value)
+            return None
+        session = as_text(value.get("sessionID"))
+        if session and facts.cli_session not in (None, session):
+            return NEW_RUN
+        facts.cli_session = session or facts.cli_session
+        if not facts.turns:
+            prompt = self.session.side_text("stdin.txt") if self._is_first_run else None
+            self._begin_turn(line, prompt=prompt or None)
+            facts.model = self._argument("--model", "-m")
+            facts.openings.append(line)
+        if kind == "error":
+            self._on_error(line, as_object(value.get("error")))
+            return None
+        part = as_object(value.get("part"))
+        step = self._step_of(line, as_text(part.get("messageID")), starts=kind == "step_start")
+        if kind == "tool_use":
+            self._on_tool(line, step, part)
+        elif kind == "step_finish":
+            self._on_finish(line, step, part)
+        elif text := as_text(part.get("text")):
+            if part.get("synthetic"):
+                facts.remarks.append(Incident(line, text))
+            else:
+                self._say(step, "text" if kind == "text" else "reasoning", line, text, whole=True)
+        return None
+
+    def _step_of(self, line: int, message_id: str | None, *, starts: bool) -> Step:
+        step = self._steps.get(MAIN)
+        if step is None or starts or message_id not in (None, step.message_id):
+            why = "step_start" if starts else "part.messageID changed"
+            step = self._begin_step(line, why, MAIN, message_id)
+            step.state, self._reason = "abandoned", None  # until its step_finish
+        step.last_line = line
+        return step
+
+    def _on_tool(self, line: int, step: Step, part: Object) -> None:
+        call_id, state = as_text(part.get("callID")), as_object(part.get("state"))
+        if not call_id:
+            return
+        call = self._start_call(call_id, as_text(part.get("tool")), step, line, state.get("input"))
+        if (status := state.get("status")) in ("completed", "error"):
+            failed = status == "error"
+            content = as_text(state.get("error" if failed else "output")) or ""
+            self._finish_call(call_id, line, failed=failed, content=content, raw=state)
+            if truth := describe_call(call, as_object(state.get("metadata"))):
+                self._fails_after_all(call, line, "the status `completed`", truth)
+            if failed and content.startswith(REFUSAL):
+                self._refused = step
+                text = f"The permission for the {call.name} call {call_id} was refused."
+                self._facts.notices.append(Notice("denied", line, text, call_id))
+
+    def _on_finish(self, line: int, step: Step, part: Object) -> None:
+        step.state, self._reason = "complete", as_text(part.get("reason")) or "unknown"
+        if self._reason == "length":
+            self._cut_at_limit(line)
+        if isinstance(cost := part.get("cost"), int | float):
+            self._cost = (self._cost or 0) + cost
+        tokens = as_object(part.get("tokens"))
+        given, output, thought = (as_count(tokens.get(k)) for k in ("input", "output", "reasoning"))
+        read, written = (as_count(as_object(tokens.get("cache")).get(k)) for k in ("read", "write"))
+        if given is not None and output is not None:
+            given += (read or 0) + (written or 0)
+            if tokens.get("total") != given + output:  # older versions count reasoning as output
+                output += thought or 0
+            self._spend(step, Usage(line, given, output, read, written, thought))
+
+    def _on_error(self, line: int, error: Object) -> None:
+        data, name = as_object(error.get("data")), as_text(error.get("name"))
+        text = as_text(data.get("message") or error.get("message")) or name or ""
+        status, body = as_count(data.get("statusCode")), as_text(data.get("responseBody")) or ""
+        ending = ERROR_NAMES.get(name) or cause_of(f"{text}\n{body}", status)
+        usage, cost, self._cost, self._reason = self._total(line), self._cost, None, None
+        self._end_turn(Terminal(line, ending, text, usage, status=status, cost_usd=cost))
+
+    def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
+        """No line ends a run that succeeds. A refused permission ends it without a reply."""
+        ending = _LAST_REASONS.get(self._reason)
+        was_refused = self._refused is self._steps.get(MAIN) and not process.pending
+        if not ending and self._reason and (process.code == 0 or was_refused):
+            ending = "completed"
+        end = Terminal(line, ending) if ending else super()._infer_end(process, stderr, line)
+        return end._replace(usage=self._total(line), cost_usd=self._cost)
+
+
+def describe_call(call: Call, metadata: Object) -> str | None:
+    """Fill in what an ended call means. Returns why it failed, if its status hides that."""
+    arguments = as_object(call.input)
+    if call.name == "task":
+        call.subagent = as_text(arguments.get("description")) or ""
+    if call.outcome != "ok":
+        return None
+    if call.name == "todowrite":
+        call.todos = todos_of(metadata.get("todos") or arguments.get("todos"))
+    if call.name == "invalid" or arguments.keys() == {"tool", "error"}:
+        return "the tool does not exist or its arguments are invalid"
+    code = metadata.get("exit", 0)
+    if code is None:
+        return "its command was stopped (`metadata.exit` is null)"
+    return f"its command exited with code {code} (`metadata.exit`)" if as_count(code) else None
