@@ -159,7 +159,7 @@ class Decoder:
         self._may_sign_in = False
         if kind == "user_message_chunk" and self._sessions and session not in self._sessions:
             self.is_loading = self.is_loading or session not in self._announced
-        if self.is_loading or ("_meta" in params and self._is_repeat(as_object(params["_meta"]))):
+        if self.is_loading or is_marked_as_replay(params) or self._is_repeat(params):
             self._sessions.setdefault(session, MAIN)
             return [Replayed(kind)]
         if session in self._announced and (kind in VOICES or kind.startswith("tool_call")):
@@ -167,9 +167,9 @@ class Decoder:
             return [child, *self._update(child.scope, kind, update)]
         return self._update(self._sessions.get(session, MAIN), kind, update)
 
-    def _is_repeat(self, meta: Object) -> bool:
-        event_id = as_text(meta.get("eventId"))
-        is_repeat = meta.get("isReplay") is True or event_id in self._event_ids
+    def _is_repeat(self, params: Object) -> bool:
+        event_id = as_text(as_object(params.get("_meta")).get("eventId"))
+        is_repeat = event_id in self._event_ids
         if event_id:
             self._event_ids.add(event_id)
         return is_repeat
@@ -267,6 +267,12 @@ def text_of(content: Any) -> str:
         inner = as_object(content.get("content") or content.get("resource"))
         return as_text(content.get("text")) or as_text(inner.get("text")) or ""
     return as_text(content) or "\n".join(filter(None, map(text_of, objects_in(content))))
+
+
+def is_marked_as_replay(params: Object) -> bool:
+    """Grok marks its replays, on the notification or on the update."""
+    meta = as_object(params.get("update")).get("_meta")
+    return as_object(params.get("_meta")).get("isReplay", as_object(meta).get("isReplay")) is True
 
 
 def call_asked_about(params: Object) -> str | None:
