@@ -10,16 +10,17 @@ from hetero_lab.checks.raw import FlawedLine
 from hetero_lab.sources.files import File
 from hetero_lab.sources.records import RecordReader, Records, parse_plain
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.facts import Ending, Facts
+from hetero_lab.wire.facts import Ending, Facts, Incident
 from hetero_lab.wire.kinds import kind_of
 from hetero_lab.wire.outcome import Exit
 from hetero_lab.wire.protocol import Agent
 from hetero_lab.wire.reader import WireReader
-from hetero_lab.wire.registry import identify, is_event
+from hetero_lab.wire.registry import PROTOCOLS, identify, is_event
 
 _ENOUGH_TO_IDENTIFY = 20
 _GIVE_UP_IDENTIFYING = 2000
 _START_KEPT = 200
+_OPENINGS = {kind for protocol in PROTOCOLS for kind in protocol.opening_kinds}
 
 Batch = tuple[int, Records]  # the index of a run, and some of its records
 
@@ -33,13 +34,14 @@ class Reading:
         self.session = session
         self.readers: list[WireReader] = []
         self.last_lines: list[int | None] = []  # of each run
-        self.flawed: list[FlawedLine] = []
         self.records = 0
         self._meta = session.meta | ({"agentType": agent_type} if agent_type else {})
         self.agent: Agent = identify(self._meta, [])
+        self._flawed: list[FlawedLine] = []
         self._framing = RecordReader()
         self._unidentified: list[Records] = []
         self._objects_held = 0
+        self._is_finished = False
 
     @classmethod
     def whole(cls, session: Session, agent_type: str | None = None) -> "Reading":
@@ -51,6 +53,13 @@ class Reading:
     @property
     def lines(self) -> int:
         return self._framing.lines
+
+    @property
+    def flawed(self) -> list[FlawedLine]:
+        """A torn terminal event is left out, as the checks of its turn report it."""
+        turns = (turn for reader in self.readers for turn in reader.facts().turns)
+        ends = {turn.torn_end for turn in turns} if self._flawed else ()
+        return [entry for entry in self._flawed if entry.line not in ends]
 
     def read_all(self) -> Iterator[Batch]:
         yield from self.read(self.session.stdout)
@@ -73,6 +82,7 @@ class Reading:
         if not self.readers:
             yield from self._identify()
         yield from self._take(self._framing.finish())
+        self._is_finished = True
 
     @cached_property
     def _exit(self) -> Exit:
@@ -86,7 +96,10 @@ class Reading:
         vars(self).pop("_exit", None)
 
     def exit_of(self, run: int) -> Exit:
-        return self._exit if run >= len(self.readers) - 1 else Exit()
+        if run < len(self.readers) - 1:
+            return Exit()
+        # A file that is still being read, as under Follow, may grow.
+        return self._exit if self._is_finished or self._exit.recorded else Exit(pending=True)
 
     def ending_of(self, run: int, facts: Facts) -> Ending | None:
         exit = self.exit_of(run)
@@ -103,7 +116,11 @@ class Reading:
             lambda: (self.session.side_text("stderr.log") or "") if is_last else "",
             self.last_lines[run] or 0,
         )
-        return reader.facts()
+        facts = reader.facts()
+        facts.foreign_openings = [
+            Incident(lines[0], kind) for kind, lines in facts.unknown.items() if kind in _OPENINGS
+        ]
+        return facts
 
     def _identify(self) -> Iterator[Batch]:
         held, self._unidentified = self._unidentified, []
@@ -127,7 +144,7 @@ class Reading:
         for index, flaw in records.flaws.items():
             value, start = records.values[index], records.texts[index][:_START_KEPT]
             kind = None if value is None else kind_of(value)
-            self.flawed.append(
+            self._flawed.append(
                 FlawedLine(records.lines[index], flaw, start.decode(errors="ignore"), kind)
             )
         while records:

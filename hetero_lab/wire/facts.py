@@ -1,6 +1,6 @@
 """The vocabulary in which every protocol reports what one run did."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -36,6 +36,11 @@ class Usage(NamedTuple):
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
+    def minus(self, earlier: "Usage | None") -> "Usage":
+        """What was used since an earlier running total."""
+        pairs = zip(self[1:], earlier[1:] if earlier else (0,) * 5, strict=True)
+        return Usage(self.line, *(now and now - (before or 0) for now, before in pairs))
+
 
 class Terminal(NamedTuple):
     """This is how a turn ends."""
@@ -61,9 +66,12 @@ class Turn:
     prompt: str | None = None
     terminal: Terminal | None = None  # the event that ends it
     inferred: Terminal | None = None  # without such an event: what the process and its log say
-    usage: Usage | None = None  # its own, where the terminal's is a total over the thread
+    usage: Usage | None = None  # its own, even where the terminal's is a total over the thread
     waits_for: str | None = None  # what the CLI last said that it sleeps for
     torn_end: int | None = None  # a torn line that looks like its missing terminal event
+
+    def close(self, terminal: Terminal) -> None:
+        self.terminal, self.last_line, self.usage = terminal, terminal.line, terminal.usage
 
     @property
     def end(self) -> Terminal | None:
@@ -88,6 +96,7 @@ class Step:
     may_merge: bool = False  # its boundary is easy to miss, so an app may join it to the last
     state: StepState = "complete"
     usage: Usage | None = None  # authoritative
+    echoed: Usage | None = None  # from the start of the message: only its input is true
     echoed_output_tokens: int | None = None
     garbled: bool = False  # its lines are damaged or mislead, so no adapter is to blame for it
 
@@ -134,6 +143,8 @@ class Call:
     details: list[Any] = field(default_factory=list)  # all else that the wire says of it, raw
     subagent: str | None = None  # for a call that starts one, its description; may be empty
     is_optional: bool = False  # it is the CLI's doing or no real tool, so an app need not show it
+    is_counted: bool = True  # false if it is no call of the model's that the wire shows
+    is_deferred: bool = False  # the turn ends before it runs, by design
     todos: Sequence[Todo] | None = None  # what the list must hold after this result
     changed_todos: Sequence[Todo] = ()  # of a list that is built up by calls: what this one set
     todos_are_whole: bool = True  # else earlier runs may have added others
@@ -216,7 +227,9 @@ class Facts:
     torn_lines: list[Incident] = field(default_factory=list)  # `detail` is how each begins
     records: int = 0  # that are JSON or torn JSON; noise is not counted
     foreign_openings: list[Incident] = field(default_factory=list)  # of another agent's runs
+    hints: Mapping[str, str] = field(default_factory=dict)  # the protocol's, by finding code
 
     @property
     def terminals(self) -> list[Terminal]:
-        return [turn.terminal for turn in self.turns if turn.terminal]
+        ends = [self.failure, *(turn.terminal for turn in self.turns)]
+        return [end for end in ends if end]

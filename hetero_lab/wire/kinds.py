@@ -1,9 +1,21 @@
-"""What kind of event a record is, in any protocol."""
+"""What kind of event a record is, and what it says in a few words, in any protocol."""
 
-from hetero_lab._util.values import Object, as_object, as_text
+from typing import Any
+
+from hetero_lab._util.values import Object, as_object, as_text, cut, dumps
 
 # The keys, at any depth, whose values can decide a record's kind.
 KIND_KEYS = frozenset(("type", "subtype", "method", "sessionUpdate", "event", "item"))
+# The keys that say most about an object, best first.
+_TELLING = (
+    *("text", "thinking", "reasoning", "partial_json", "command", "file_path", "pattern", "query"),
+    *("description", "subject", "message", "error", "content", "result", "delta", "stop_reason"),
+    *("content_block", "event", "item", "params", "msg", "part", "payload", "update", "request"),
+    *("response", "rate_limit_info", "changes", "path", "input", "behavior", "status", "name"),
+    *("tool_name", "id", "model", "items", "todos", "usage", "output_tokens"),
+)
+_NAMED_BY_VALUE = ("status", "stop_reason", "output_tokens")
+_DEEPEST = 6
 
 
 def unwrapped(value: Object) -> Object:
@@ -34,3 +46,25 @@ def kind_of(value: Object) -> str:
     """Such as `assistant`, `system/init` or `item.completed/reasoning`."""
     kind, subtype = type_and_subtype(value)
     return f"{kind}/{subtype}" if kind and subtype else kind or "(no type)"
+
+
+def gist(value: Any, depth: int = 0) -> str:
+    """The most telling text inside a value of any shape."""
+    if isinstance(value, str):
+        return cut(value)
+    if value is None or depth > _DEEPEST:
+        return ""
+    if isinstance(value, list):
+        return cut(" · ".join(filter(None, (gist(element, depth + 1) for element in value[:4]))))
+    if not isinstance(value, dict):
+        return dumps(value)
+    if "input" in value and (name := as_text(value.get("name") or value.get("tool_name"))):
+        return cut(f"{name} {gist(value['input'], depth + 1)}")
+    if value.get("type") == "image":
+        return "(image)"
+    if isinstance(delta := value.get("delta"), str):
+        return cut(delta)
+    for key in _TELLING:
+        if key in value and (found := gist(value[key], depth + 1)):
+            return f"{key}: {found}" if key in _NAMED_BY_VALUE else found
+    return ""

@@ -10,6 +10,17 @@ if TYPE_CHECKING:
     from hetero_lab.wire.reader import WireReader
 
 
+Lines = Sequence[tuple[int, Object]]  # the events of one run, each with its line
+
+
+class Fragment(NamedTuple):
+    """`holder[key]` is a piece of the JSON text of a call's input."""
+
+    line: int
+    holder: Object
+    key: str
+
+
 class Agent(NamedTuple):
     name: str | None
     adapter_type: str | None  # what the user's `createAdapter` is asked for
@@ -33,6 +44,7 @@ class Words(NamedTuple):
     code_keys: str = ""  # their small numbers are codes or positions
     inventories: str = ""  # these list the user's setup
     enums: Mapping[str, str] = {}  # the values that stay, by key
+    forms: Mapping[str, str] = {}  # by key: the pattern of values that stay, such as a version
     phrases: Sequence[str] = ()  # patterns of the text that the CLI writes itself
 
 
@@ -43,6 +55,8 @@ class Protocol:
     agent_types: ClassVar[tuple[str, ...]] = ()
     hints: ClassVar[Mapping[str, str]] = {}  # by finding code: how this wire misleads adapters
     words: ClassVar[Words] = Words()
+    opening_kinds: ClassVar[tuple[str, ...]] = ()  # of lines that show where one of its runs begins
+    terminal_start: ClassVar[str] = ""  # a pattern that is found early in a terminal event's text
 
     @classmethod
     def fits(cls, value: Object) -> bool:
@@ -74,10 +88,25 @@ class Protocol:
         return None
 
     @classmethod
-    def needs(cls, lines: Sequence[tuple[int, Object]]) -> Iterator[tuple[int | None, int]]:
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
         """Pairs of a line and a line that a cut of the run must keep with it.
 
         The facts already tie calls to results and deltas to blocks. A line that is needed by
         None stays in every cut.
         """
         return iter(())
+
+    @classmethod
+    def calls_named(cls, value: Object) -> list[str]:
+        """The ids of calls that this line may belong to. A cut keeps those calls with it."""
+        return []
+
+    @classmethod
+    def input_deltas(cls, lines: Lines) -> list[list[Fragment]]:
+        """For each call whose input is streamed, the pieces that spell it."""
+        return []
+
+    @classmethod
+    def state_lines(cls, lines: Lines) -> list[int]:
+        """The lines by which an adapter may judge the ending, however early they came."""
+        return []

@@ -1,5 +1,6 @@
 """The bookkeeping that the readers of all protocols share."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,16 +8,25 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
-from hetero_lab._util.values import Object, as_object, loads, well_formed
+from hetero_lab._util.values import (
+    Object,
+    as_object,
+    as_text,
+    excerpt,
+    loads,
+    objects_in,
+    well_formed,
+)
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import Records
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_in_log, reports_failed_resume
+from hetero_lab.wire.causes import cause_in_log, failed_resume_in
 from hetero_lab.wire.facts import (
     MAIN,
     Call,
     Facts,
     Incident,
+    Notice,
     Passage,
     Step,
     Terminal,
@@ -28,6 +38,7 @@ from hetero_lab.wire.outcome import Exit
 from hetero_lab.wire.protocol import Agent, Protocol
 
 _RECOVERED = (Flaw.SPLICED, Flaw.INTRUDER, Flaw.GLUED)
+_START_KEPT = 200  # of a torn line
 
 NEW_RUN = True  # `_on_event` returns this for a line that another process printed
 
@@ -42,12 +53,11 @@ class WireReader(Protocol):
 
     def __init__(self, session: Session, earlier: "WireReader | None" = None) -> None:
         self.session = session
-        self._facts = Facts()
+        self._facts = Facts(hints=self.hints)
         # Steps are numbered through all the runs of a file.
         self._step_counts: Counter[str] = earlier._step_counts.copy() if earlier else Counter()
         self._open_passages: dict[tuple[Any, Voice], Passage] = {}
         self._confirmed: dict[Passage, int] = {}
-        self._no_turn: Terminal | None = None
 
     @property
     def cli_session(self) -> str | None:
@@ -66,9 +76,18 @@ class WireReader(Protocol):
             if value is not None and on_event(line, value):
                 taken = index
                 break
+        facts = self._facts
+        facts.records += taken
         for index, flaw in records.flaws.items():
-            if index < taken and flaw in _RECOVERED:
-                self._facts.garbled_lines.add(records.lines[index])
+            if index >= taken:
+                continue
+            if flaw in _RECOVERED:
+                facts.garbled_lines.add(records.lines[index])
+            elif flaw is Flaw.TORN:
+                start = records.texts[index][:_START_KEPT].decode(errors="ignore")
+                facts.torn_lines.append(Incident(records.lines[index], start))
+            elif flaw is Flaw.NOISE:
+                facts.records -= 1
         return taken
 
     def facts(self) -> Facts:
@@ -77,10 +96,14 @@ class WireReader(Protocol):
         if garbled := sorted(facts.garbled_lines):
             for step in facts.steps:
                 at = bisect_left(garbled, step.first_line)
-                step.garbled = at < len(garbled) and garbled[at] <= step.last_line
+                step.garbled |= at < len(garbled) and garbled[at] <= step.last_line
             for call in facts.calls.values():
                 call.garbled = not facts.garbled_lines.isdisjoint((call.line, call.result_line))
         return facts
+
+    def prompt_of(self, turn: Turn) -> str | None:
+        """Unlike `Turn.prompt`, this also reads `stdin.txt`."""
+        return turn.prompt
 
     def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
         """The scope and message id of each record, for consecutive batches."""
@@ -88,28 +111,43 @@ class WireReader(Protocol):
 
     def settle(self, process: Exit, stderr: Callable[[], str], last_line: int) -> None:
         """Say how each turn without a terminal event ended. Reading may go on afterwards."""
-        turns = self._facts.turns
-        for turn in turns:
-            is_last = turn is turns[-1]
-            turn.inferred = None if turn.terminal else Terminal(turn.last_line, "cut_off")
-            if is_last and not turn.terminal:
+        facts = self._facts
+        turns = facts.turns
+        for turn, following in zip(turns, [*turns[1:], None], strict=False):
+            end, turn.inferred, turn.torn_end = turn.terminal, None, None
+            if end is None and following:
+                turn.last_line = max(turn.last_line, following.first_line - 1)
+                turn.inferred = Terminal(turn.last_line, "cut_off")
+            elif end is None:
                 turn.last_line = last_line
                 turn.inferred = self._infer_end(process, stderr, last_line)
-            elif is_last and turn.terminal and turn.terminal.ending == "failed":
-                turn.inferred = turn.terminal._replace(ending=cause_in_log(stderr()))
-        self._no_turn = None if turns else self._infer_end(process, stderr, last_line)
+            elif end.ending == "failed" and not (following or end.status):
+                turn.inferred = end._replace(ending=cause_in_log(stderr()))
+            if turn.inferred and turn.inferred.ending == "cut_off":
+                turn.torn_end = self._torn_end(turn)
+        if turns:
+            facts.end = turns[-1].end
+        else:
+            facts.end = facts.failure or self._infer_end(process, stderr, last_line)
 
     @property
     def end(self) -> Terminal:
         """Of the run, once it is settled."""
-        end = self._facts.turns[-1].end if self._facts.turns else self._no_turn
-        assert end, "the reader has not been settled"
-        return end
+        assert self._facts.end, "the reader has not been settled"
+        return self._facts.end
+
+    def _torn_end(self, turn: Turn) -> int | None:
+        torn = self._facts.torn_lines
+        at = bisect_left(torn, (turn.last_line + 1,)) - 1
+        if at < 0 or torn[at].line < (turn.first_line if self.terminal_start else turn.last_line):
+            return None
+        return torn[at].line if re.search(self.terminal_start, torn[at].detail) else None
 
     def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
         """A protocol that prints no terminal event overrides this."""
-        if not self._facts.steps and reports_failed_resume(f"{stderr()}\n{process.process_error}"):
-            return Terminal(line, "resume_failed")
+        log = "" if self._facts.steps else f"{stderr()}\n{process.process_error}"
+        if reason := failed_resume_in(log):
+            return Terminal(line, "resume_failed", reason)
         if process.process_error:
             return Terminal(line, "failed", process.process_error)
         return Terminal(line, "running" if process.pending else "cut_off")
@@ -141,7 +179,27 @@ class WireReader(Protocol):
         return turn
 
     def _end_turn(self, terminal: Terminal) -> None:
-        self._open_turn(terminal.line).terminal = terminal
+        self._open_turn(terminal.line).close(terminal)
+
+    def _note_compaction(self, line: int, tokens_before: int | None = None) -> None:
+        size = f" from {tokens_before:,} tokens" if tokens_before else ""
+        text = f"The context was compacted here{size}, so the model now sees only a summary."
+        self._facts.notices.append(Notice("context", line, text, cause="compaction"))
+
+    def _note_fallback(self, line: int, before: object = None, after: object = None) -> None:
+        old, new = (excerpt(as_text(model) or "unknown") for model in (before, after))
+        text = f"The CLI falls back from the model {old} to {new}."
+        self._facts.notices.append(Notice("context", line, text, cause="model-fallback"))
+
+    def _note_denial(self, line: int, call_id: str | None, name: str | None) -> None:
+        call = self._facts.calls.get(call_id or "")
+        text = f"The {name or 'tool'} call {call_id} was denied permission, so it did not run."
+        at = (call and call.result_line) or line
+        self._facts.notices.append(Notice("denied", at, text, call_id))
+
+    def _note_silence(self, line: int) -> None:
+        text = "The turn counts as a success, but it has no model message."
+        self._facts.notices.append(Notice("undone", line, text, cause="no-message"))
 
     def _unknown(self, line: int, value: Object) -> None:
         self._facts.unknown.setdefault(kind_of(value), []).append(line)
@@ -196,3 +254,16 @@ class WireReader(Protocol):
         passage.block_line = line
         del self._open_passages[key, voice]
         return passage
+
+
+def text_and_attachments(content: object) -> tuple[str, tuple[str, ...]]:
+    """Split a string or a list of blocks into its text and the kinds of its other blocks."""
+    if isinstance(content, str):
+        return content, ()
+    texts, kinds = [], []
+    for block in objects_in(content):
+        if isinstance(text := block.get("text"), str):
+            texts.append(text)
+        else:
+            kinds.append(as_text(block.get("type")) or "untyped")
+    return "\n".join(texts), tuple(kinds)
