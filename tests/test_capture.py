@@ -1,4 +1,4 @@
-"""`record` and `replay`, against a stand-in. PATH holds nothing else, so no real CLI can run."""
+"""These tests use a stand-in CLI. PATH holds nothing else, so no real CLI can run."""
 
 import json
 import os
@@ -16,7 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab.capture.record import prepare
 from hetero_lab.capture.replay import replay_snippet
+from hetero_lab.capture.tap import install
 from hetero_lab.sources.discovery import find_sessions
 
 TRACES = Path(__file__).parents[1] / "traces"
@@ -162,6 +164,52 @@ def test_codex_is_read_only_unless_told_otherwise(bench):
     assert "read-only" not in bench.seen["args"]
 
 
+@pytest.mark.parametrize(
+    ("agent", "program", "guarded", "opened_by"),
+    [
+        ("opencode", "opencode", "run --format json --thinking --session s1", ["--auto"]),
+        ("pi", "pi", "--mode json --tools read,grep,find,ls --session-id s1", ["--tools", "bash"]),
+        ("gemini-cli", "gemini", "--output-format stream-json --resume s1", ["--yolo"]),
+    ],
+)
+def test_other_agents_start_with_their_safeguards(bench, agent, program, guarded, opened_by):
+    bench.install(program)
+    folder = bench.record(agent, "Go", "--resume", "s1")
+    assert (" ".join(bench.seen["args"]), bench.seen["stdin"]) == (guarded, "Go")
+    assert read_json(folder / "meta.json")["agentType"] == agent
+    assert ("ask" in bench.seen["env"].get("OPENCODE_PERMISSION", "")) == (agent == "opencode")
+
+    assert bench.record(program, "Go", "--", *opened_by).parent.name == agent
+    assert bench.seen["args"][-len(opened_by) :] == opened_by
+    assert "read,grep,find,ls" not in bench.seen["args"]
+    assert "OPENCODE_PERMISSION" not in bench.seen["env"]
+
+
+def test_a_refused_signal_does_not_end_the_recording(tmp_path, monkeypatch):
+    """macOS refuses a signal for a process group that has just finished."""
+    cli = tmp_path / "cli"
+    cli.write_text("#!/bin/sh\nkill -TERM $PPID; until [ -e refused ]; do sleep 0.01; done; exit 3")
+    cli.chmod(0o700)
+
+    def refuse(*_):
+        (tmp_path / "refused").touch()
+        raise PermissionError
+
+    monkeypatch.setattr(os, "killpg", refuse)
+    recording = prepare("codex", "Go", command=str(cli), cwd=tmp_path)
+    assert recording.run() == read_json(recording.folder / "exit.json")["code"] == 3
+
+
+def test_windows_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(sys, "platform", "win32")
+    for attempt in (lambda: prepare("codex", "Go"), lambda: install(BASH)):
+        with pytest.raises(TraceError, match="WSL"):
+            attempt()
+    assert not list(tmp_path.iterdir())
+
+
 def test_noise_a_stderr_flood_and_a_failure_are_kept_as_they_are(bench):
     played = bench.trace()
     (played / "stdout.jsonl").write_bytes(b'\xef\xbb\xbfnoise\r\n\xff\x00{"torn')
@@ -215,7 +263,7 @@ def test_a_missing_cli_leaves_a_process_error(bench):
 @pytest.mark.parametrize(
     ("args", "complaint"),
     [
-        (["amp", "Go"], "claude-code or codex"),
+        (["amp", "Go"], "claude-code, codex, opencode, pi, gemini-cli"),
         (["codex", " "], "empty"),
         (["codex", "fix", "the", "bug"], "quotes"),
         (["codex", "Go", "--cwd", "nowhere"], "working directory"),

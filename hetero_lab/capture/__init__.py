@@ -1,1 +1,1 @@
-"""These commands record a CLI, or print the command that repeats a run."""
+"""This package records a CLI's run, or prints the command that repeats one."""

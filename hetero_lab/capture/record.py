@@ -1,64 +1,131 @@
-"""Run a coding-agent CLI and keep what it prints, in the live-trace layout."""
+"""`record` runs a coding-agent CLI on one prompt, with its safeguards on, and keeps its output."""
 
 import os
 import signal
 import subprocess
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
-import orjson
+from hetero_lab._util.errors import TraceError, looked_in
+from hetero_lab._util.values import Object, dumps, well_formed
+from hetero_lab.capture import folder as traces
 
-from hetero_lab._util.errors import TraceError
-from hetero_lab._util.values import Object, well_formed
-from hetero_lab.capture.launch import LAUNCHERS
-from hetero_lab.sources.latest import PROJECT_ROOT
-from hetero_lab.sources.session import POINTER, STDOUT
+_CODEX_SANDBOX_CHOICES = (
+    "-s",
+    "--sandbox",
+    "--full-auto",
+    "--yolo",
+    "--dangerously-bypass-approvals-and-sandbox",
+)
+_PI_TOOL_CHOICES = ("-t", "--tools", "-nt", "--no-tools", "-nbt", "--no-builtin-tools")
 
-IGNORE_EVERYTHING = b"*\n"
+
+class Launcher(NamedTuple):
+    program: str
+    resume_word: str  # it comes before the id of the session to resume
+    args: Callable[[Sequence[str], Sequence[str]], list[str]]  # from extra and resume arguments
+    stdin: Callable[[str], str] = str  # from the prompt
+    env: Callable[[Sequence[str]], dict[str, str]] = lambda _: {}  # from the extra arguments
 
 
-@dataclass(frozen=True)
-class Exit:
-    code: int | None
-    signal: str | None
+def _claude_code_args(extra: Sequence[str], resume: Sequence[str]) -> list[str]:
+    return [
+        "-p",
+        *("--input-format", "stream-json"),
+        *("--output-format", "stream-json"),
+        "--verbose",
+        *("--disallowedTools", "AskUserQuestion,Monitor,ScheduleWakeup"),
+        "--include-partial-messages",
+        *resume,
+        *extra,
+    ]
+
+
+def _claude_code_stdin(prompt: str) -> str:
+    message = {"role": "user", "content": [{"type": "text", "text": prompt}]}
+    return dumps({"type": "user", "message": message}) + "\n"
+
+
+def _codex_args(extra: Sequence[str], resume: Sequence[str]) -> list[str]:
+    chooses_sandbox = any(arg.startswith(_CODEX_SANDBOX_CHOICES) for arg in extra)
+    return [
+        "exec",
+        *extra,  # before our options, so that one with many values cannot swallow `resume` or `-`
+        "--json",
+        "--skip-git-repo-check",
+        *(() if chooses_sandbox else ("--sandbox", "read-only")),
+        *resume,
+        "-",
+    ]
+
+
+def _opencode_args(extra: Sequence[str], resume: Sequence[str]) -> list[str]:
+    return ["run", "--format", "json", "--thinking", *resume, *extra]
+
+
+def _opencode_env(extra: Sequence[str]) -> dict[str, str]:
+    """By default opencode edits and runs commands unasked. `run` refuses what it has to ask for."""
+    if "--auto" in extra or "OPENCODE_PERMISSION" in os.environ:
+        return {}
+    return {"OPENCODE_PERMISSION": dumps({"edit": "ask", "bash": "ask"})}
+
+
+def _pi_args(extra: Sequence[str], resume: Sequence[str]) -> list[str]:
+    """Pi never asks for permission, so it gets only the tools that read."""
+    chooses_tools = any(arg.partition("=")[0] in _PI_TOOL_CHOICES for arg in extra)
+    tools = () if chooses_tools else ("--tools", "read,grep,find,ls")
+    return ["--mode", "json", *tools, *resume, *extra]
+
+
+def _gemini_args(extra: Sequence[str], resume: Sequence[str]) -> list[str]:
+    return ["--output-format", "stream-json", *resume, *extra]
+
+
+LAUNCHERS = {
+    "claude-code": Launcher("claude", "--resume", _claude_code_args, _claude_code_stdin),
+    "codex": Launcher("codex", "resume", _codex_args),
+    "opencode": Launcher("opencode", "--session", _opencode_args, env=_opencode_env),
+    "pi": Launcher("pi", "--session-id", _pi_args),
+    "gemini-cli": Launcher("gemini", "--resume", _gemini_args),
+}
+
+
+def agent_of(program: str) -> str | None:
+    return next((name for name, known in LAUNCHERS.items() if known.program == program), None)
 
 
 @dataclass(frozen=True, repr=False)  # `env` holds secrets
 class Recording:
-    """A trace folder that is laid out, and the process that will fill it."""
+    """A trace folder is ready, and this process will fill it."""
 
     folder: Path
     argv: list[str]
     cwd: Path
     env: Mapping[str, str]
 
-    def run(self) -> Exit:
-        """Run the CLI to its end, passing stop signals on to it, and record how it ended."""
+    def run(self) -> int:
+        """Run the CLI to its end and pass stop signals on to it. Return its `returncode`."""
         with _caught_stop_signals() as stops:
             process = self._spawn()
             while process.poll() is None:
-                with suppress(Empty, ProcessLookupError):
+                # For a group that has just finished, macOS raises PermissionError.
+                with suppress(Empty, ProcessLookupError, PermissionError):
                     os.killpg(process.pid, stops.get(timeout=0.05))
-            ended = _exit_of(process.returncode)
-            _write_json(
-                self.folder / "exit.json",
-                {"code": ended.code, "finishedAt": _iso(datetime.now(UTC)), "signal": ended.signal},
-            )
-        return ended
+            traces.write_exit(self.folder, process.returncode)
+        return process.returncode
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         # The CLI writes to the files itself: nothing is buffered, and no pipe can fill up.
         # In a session of its own it gets Ctrl-C once, from us, and not from the terminal too.
         try:
             with (
-                (self.folder / "stdin.txt").open("rb") as stdin,
-                (self.folder / STDOUT).open("ab") as stdout,
-                (self.folder / "stderr.log").open("ab") as stderr,
+                (self.folder / traces.STDIN).open("rb") as stdin,
+                (self.folder / traces.STDOUT).open("ab") as stdout,
+                (self.folder / traces.STDERR).open("ab") as stderr,
             ):
                 return subprocess.Popen(
                     self.argv,
@@ -71,10 +138,7 @@ class Recording:
                 )
         except OSError as error:
             message = f"Cannot start {self.argv[0]}: {error.strerror}."
-            _write_json(
-                self.folder / "process-error.json",
-                {"message": well_formed(message), "name": type(error).__name__},
-            )
+            traces.write_start_failure(self.folder, message, error)
             raise TraceError(f"{message} Install it, or give its path with --command.") from error
 
 
@@ -89,71 +153,40 @@ def prepare(
     root: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Recording:
-    """Lay out a new trace folder and point `.last-live-trace` at it. Nothing runs yet."""
+    """Check the request and lay out its trace folder. Nothing runs yet."""
+    traces.refuse_on_windows("record")
+    agent = agent_of(agent) or agent
     if agent not in LAUNCHERS:
-        raise TraceError(f"Cannot record {agent}: choose {' or '.join(LAUNCHERS)}.")
+        raise TraceError(
+            f"Cannot record {agent}. Choose one of {', '.join(LAUNCHERS)}, or use `hetero-lab tap`."
+        )
     if not prompt.strip():
         raise TraceError("The prompt is empty.")
-    cwd = cwd.resolve()
     if not cwd.is_dir():
-        raise TraceError(f"{cwd}: no such working directory.")
+        raise TraceError(f"{cwd}: no such working directory{looked_in(cwd)}.")
+    cwd = cwd.resolve()
 
     launcher = LAUNCHERS[agent]
     command = command or launcher.program
     if os.sep in command:  # relative to where it was typed, not to `cwd`
         command = str(Path(command).absolute())
-    args = launcher.args(extra_args, resume)
+    args = launcher.args(extra_args, (launcher.resume_word, resume) if resume else ())
     stdin = launcher.stdin(well_formed(prompt)).encode()
-    env = env or {}
-    started, session_id = datetime.now(UTC), str(uuid.uuid4())
-    meta: Object = {
-        "agentType": agent,
-        "args": [well_formed(arg) for arg in args],
-        "attachments": [],
-        "command": well_formed(command),
-        "createdAt": _iso(started),
-        "cwd": well_formed(str(cwd)),
-        "envKeys": sorted(map(well_formed, env)),
-        "sessionId": session_id,
-        "stderrFile": "stderr.log",
-        "stdinBytes": len(stdin),
-        "stdinFile": "stdin.txt",
-        "stdoutFile": STDOUT,
-    }
+    env = {**launcher.env(extra_args), **(env or {})}
+    meta: Object = {"agentType": agent, "command": command, "args": args, "cwd": str(cwd)}
+    meta |= {"envKeys": sorted(env), "stdinBytes": len(stdin)}
     if resume:
-        meta["agentSessionId"] = meta["resumeSessionId"] = well_formed(resume)
-
-    root = (root or cwd / PROJECT_ROOT).resolve()
-    folder = root / agent / f"{started.astimezone():%Y%m%d-%H%M%S}-{session_id}"
+        meta["agentSessionId"] = meta["resumeSessionId"] = resume
     try:
-        _make_private(root, folder)
-        _write_json(folder / "meta.json", meta)
-        (folder / "stdin.txt").write_bytes(stdin)
-        (folder / "stderr.log").touch()
-        (folder / STDOUT).touch()
-        _write_whole(root / POINTER, os.fsencode(folder) + b"\n")
+        folder = traces.start_trace(traces.make_root(root, cwd), agent, meta, stdin)
     except OSError as error:
-        raise TraceError(f"Cannot write a trace under {root}: {error.strerror}.") from error
+        raise TraceError(f"Cannot write a trace under {root or cwd}: {error.strerror}.") from error
     return Recording(folder, [command, *args], cwd, env)
-
-
-def _make_private(root: Path, folder: Path) -> None:
-    """Create `folder` out of reach of git and of other users."""
-    root.mkdir(parents=True, exist_ok=True)
-    ignore = root / ".gitignore"
-    # A root that holds other things, such as a repository, is not ours to lock or to hide.
-    if root.name == PROJECT_ROOT or not any(root.iterdir()):
-        root.chmod(0o700)
-        if not ignore.exists():
-            _write_whole(ignore, IGNORE_EVERYTHING)
-    folder.mkdir(mode=0o700, parents=True)
-    if not ignore.exists() or ignore.read_bytes() != IGNORE_EVERYTHING:
-        (folder / ".gitignore").write_bytes(IGNORE_EVERYTHING)
 
 
 @contextmanager
 def _caught_stop_signals() -> Iterator[SimpleQueue[int]]:
-    """Signals to pass on. Ctrl-\\ becomes a kill, for a CLI that will not stop."""
+    """Queue the signals to pass on. Ctrl-\\ becomes a kill, for a CLI that will not stop."""
     stops: SimpleQueue[int] = SimpleQueue()
 
     def catch(number: int, _frame: object) -> None:
@@ -169,26 +202,3 @@ def _caught_stop_signals() -> Iterator[SimpleQueue[int]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-def _exit_of(returncode: int) -> Exit:
-    if returncode >= 0:
-        return Exit(returncode, None)
-    names = {known.value: known.name for known in signal.Signals}
-    return Exit(None, names.get(-returncode, f"SIG{-returncode}"))
-
-
-def _iso(time: datetime) -> str:
-    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _write_json(path: Path, value: Object) -> None:
-    layout = orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE
-    _write_whole(path, orjson.dumps(value, option=layout))
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    """Someone who follows the run never sees half of the file."""
-    draft = path.with_name(f".{uuid.uuid4()}.tmp")
-    draft.write_bytes(content)
-    draft.replace(path)

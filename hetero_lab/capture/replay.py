@@ -1,4 +1,4 @@
-"""The shell command that repeats a recorded run. It is only ever printed.
+"""`replay` prints the shell command that repeats a recorded run. It never runs that command.
 
 A trace may come from a stranger, so every recorded value is quoted, in comments too. Interactive
 zsh does not know comments and parses them, so their own wording avoids shell punctuation.
@@ -12,10 +12,10 @@ from pathlib import Path
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.terminal import quote
 from hetero_lab._util.values import as_list, as_text, well_formed
-from hetero_lab.capture.launch import LAUNCHERS
+from hetero_lab.capture.folder import STDIN
+from hetero_lab.capture.record import LAUNCHERS
 from hetero_lab.sources.session import Session
 
-STDIN_FILE = "stdin.txt"
 REDACTED = "[REDACTED]"
 PROMPT_WORD = '"${AGENT_PROMPT:?}"'  # the shell refuses to run the command until this is set
 
@@ -27,7 +27,7 @@ _UNGUARDED = ("bypassPermissions", "--dangerously-", "danger-full-access", "--yo
 
 
 def replay_snippet(session: Session, cwd: Path | None = None) -> str:
-    """Comment lines with the caution and what has changed since the run, then the command."""
+    """Return the command, below comments that warn and say what has changed since the run."""
     program, args = _recorded_command(session)
     directory = str(cwd.absolute()) if cwd else _text(session.meta.get("cwd"))
     stdin = _recorded_stdin(session)
@@ -89,23 +89,23 @@ def _conversational_transport(args: list[str]) -> str | None:
 
 def _recorded_stdin(session: Session) -> bytes | None:
     # Any other file, or a link to one, would hand a file of the trace's choosing to the agent.
-    if session.meta.get("stdinFile") not in (None, STDIN_FILE):
-        raise _refusal(session, f"meta.json names a stdinFile other than {STDIN_FILE}")
-    if session.folder and any(file.is_symlink() for file in session.folder.glob(f"{STDIN_FILE}*")):
-        raise _refusal(session, f"{STDIN_FILE} is a link to another file")
-    stdin = session.side_bytes(STDIN_FILE)
+    if session.meta.get("stdinFile") not in (None, STDIN):
+        raise _refusal(session, f"meta.json names a stdinFile other than {STDIN}")
+    if session.folder and any(file.is_symlink() for file in session.folder.glob(f"{STDIN}*")):
+        raise _refusal(session, f"{STDIN} is a link to another file")
+    stdin = session.side_bytes(STDIN)
     if stdin is None and (session.meta.get("stdinFile") or session.meta.get("stdinBytes")):
-        raise _refusal(session, f"{STDIN_FILE}, which held the prompt, is gone")
+        raise _refusal(session, f"{STDIN}, which held the prompt, is gone")
     return stdin
 
 
 def _with_stdin(command: str, session: Session, stdin: bytes | None) -> str:
     if stdin is None:
         return f"{command} < /dev/null"
-    if session.folder and (file := session.folder.absolute() / STDIN_FILE).exists():
+    if session.folder and (file := session.folder.absolute() / STDIN).exists():
         return f"{command} < {quote(str(file))}"
     if b"\0" in stdin:
-        raise _refusal(session, f"{STDIN_FILE} is not text. Unpack the trace first")
+        raise _refusal(session, f"{STDIN} is not text. Unpack the trace first")
     return f"printf %s {quote(stdin.decode(errors='surrogateescape'))} | {command}"
 
 

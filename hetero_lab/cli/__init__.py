@@ -58,7 +58,7 @@ def application() -> "typer.Typer":
         *(field_lab.cooccur, field_lab.fields, field_lab.audit, field_lab.gates),
         *(field_lab.traps, field_lab.drift, field_lab.reads),
         fixture.fixture,
-        *(runs.record, runs.replay, runs.identity),
+        *(runs.record, runs.tap, runs.replay, runs.identity),
     ):
         app.command(command.__name__)(command)
 

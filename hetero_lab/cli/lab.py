@@ -17,7 +17,6 @@ import typer
 
 from hetero_lab._util.assets import OPENED_VARIABLE, OPTIONS_VARIABLE, notebooks, samples
 from hetero_lab._util.errors import TraceError
-from hetero_lab.capture.record import _write_whole as write_whole
 from hetero_lab.cli import options
 from hetero_lab.cli.output import print_text
 
@@ -195,6 +194,8 @@ def _copy_notebooks(folder: Path) -> str:
 
 def _update(copy: Path, original: Path) -> None:
     """Write a copy without outputs, if there is none or if it is outdated and was never edited."""
+    from hetero_lab.capture.folder import write_whole
+
     fresh, old = _read(original), _read(copy)
     stamp = {"version": 1, "fingerprint": _fingerprint(fresh)}
     if os.path.lexists(copy):

@@ -1,4 +1,4 @@
-"""These commands are about how a CLI is started: `record`, `replay` and `identity`."""
+"""These commands are about how a CLI is started: `record`, `tap`, `replay` and `identity`."""
 
 import os
 import sys
@@ -13,27 +13,29 @@ from hetero_lab.cli.output import Format, FormatOption, print_findings, print_fr
 
 
 def record(
-    agent: Annotated[str, typer.Argument(help="claude-code or codex.")],
+    agent: Annotated[str, typer.Argument(help="claude-code, codex, opencode, pi or gemini-cli.")],
     prompt: Annotated[str, typer.Argument(help="The prompt, or - to read it from stdin.")],
     cli_args: Annotated[
         list[str] | None, typer.Argument(help="After --, more arguments for the CLI.")
     ] = None,
     command: Annotated[
-        str | None, typer.Option(help="The executable, if not claude or codex on PATH.")
+        str | None, typer.Option(help="The CLI's executable, if it is not on PATH.")
     ] = None,
     resume: Annotated[
         str | None, typer.Option(metavar="ID", help="The CLI's session or thread to continue.")
     ] = None,
     cwd: Annotated[Path, typer.Option(help="Where the agent works.")] = Path(),
     root: Annotated[
-        Path | None, typer.Option(help="The trace root, if not .heerogeneous-tracing in --cwd.")
+        Path | None,
+        typer.Option(help="Where traces go. By default, .heerogeneous-tracing in --cwd."),
     ] = None,
     env: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Set a variable. Only its name is recorded."),
     ] = None,
 ) -> None:
-    """Run Claude Code or Codex on a prompt, record the trace and print its folder."""
+    """Run an agent's CLI on a prompt, record the trace and print its folder."""
+    from hetero_lab.capture.folder import signal_name
     from hetero_lab.capture.record import prepare
 
     if cli_args and not cli_args[0].startswith("-"):
@@ -50,10 +52,28 @@ def record(
     )
     typer.echo(os.fsencode(recording.folder))
     typer.echo(f"Recording {safe(recording.argv[0])}. Ctrl-C stops it.", err=True)
-    ended = recording.run()
-    how = f"was ended by {ended.signal}" if ended.signal else f"exited with code {ended.code}"
-    advice = "" if ended.code == 0 else " Its own messages are in stderr.log."
+    code = recording.run()
+    how = f"was ended by {signal_name(-code)}" if code < 0 else f"exited with code {code}"
+    advice = "" if code == 0 else " Its own messages are in stderr.log."
     typer.echo(f"The CLI {how}.{advice} Run `hetero-lab check` on the folder.", err=True)
+
+
+def tap(
+    cli: Annotated[str, typer.Argument(help="The real CLI: a name on PATH, or a path.")],
+    root: Annotated[
+        Path | None, typer.Option(help="Where traces go. By default, ./.heerogeneous-tracing.")
+    ] = None,
+) -> None:
+    """Print the path of a stand-in that runs the CLI and records both directions.
+
+    Give that path to your app in place of the CLI's.
+    """
+    from hetero_lab.capture.tap import install
+
+    stand_in, root = install(cli, root)
+    typer.echo(os.fsencode(stand_in))
+    advice = f"Give this path to your app as the CLI. Each run will be saved under {root}."
+    typer.echo(safe(advice), err=True)
 
 
 def replay(
@@ -64,7 +84,7 @@ def replay(
         Path | None, typer.Option(help="A working directory in place of the recorded one.")
     ] = None,
 ) -> None:
-    """Print, and never run, the shell command that repeats a recorded run."""
+    """Print the shell command that repeats a recorded run. It is not run."""
     from hetero_lab.capture.replay import replay_snippet
     from hetero_lab.sources.discovery import find_sessions
 
@@ -86,14 +106,14 @@ def _assignment(text: str) -> tuple[str, str]:
 def identity(
     trace: Annotated[
         Path | None,
-        typer.Argument(help="In place of snapshots: traces, which hold only variable names."),
+        typer.Argument(help="Traces to check instead of snapshots. They hold only variable names."),
     ] = None,
     parent: Annotated[Path | None, typer.Option(help="The launcher's environment.")] = None,
     dispatch: Annotated[Path | None, typer.Option(help="The dispatch request.")] = None,
     child: Annotated[Path | None, typer.Option(help="The dispatched run's environment.")] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Find leaked, missing and wrong LOBEHUB_* values, and who would author a task comment."""
+    """Find leaked, missing or wrong LOBEHUB_* variables, and say which agent a run acts as."""
     if not (parent or dispatch or child):
         _check_traces(trace, format)
     elif trace:
