@@ -1,4 +1,4 @@
-"""Stands in for `claude` and `codex`: plays a recorded trace, and notes how it was started.
+"""This script stands in for an agent's CLI. It plays a trace, and notes how it was started.
 
 PLAY is the trace folder and SEEN the file for the notes. With PAUSE_AFTER, it stops after that
 many bytes until a signal comes; on SIGINT it plays the rest, as Claude Code does.
@@ -27,6 +27,7 @@ if pause := int(os.environ.get("PAUSE_AFTER", 0)):
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     sys.stdout.buffer.write(stdout[:pause])
     sys.stdout.buffer.flush()
-    signal.sigtimedwait({signal.SIGINT}, 120)
+    signal.alarm(120)  # so that a failed test leaves no process behind
+    signal.sigwait({signal.SIGINT})
 sys.stdout.buffer.write(stdout[pause:])
 sys.exit(json.loads((trace / "exit.json").read_text())["code"])

@@ -375,6 +375,9 @@ def test_a_zipped_trace_carries_its_prompt_in_the_command(bench):
         ({"args": ["agent", "-v", "stdio"]}, "ACP"),
         ({"args": ["acp"]}, "ACP"),
         ({"args": ["acp", "serve", "-v"]}, "ACP"),
+        ({"args": ["--acp", "--yolo"]}, "ACP"),
+        ({"command": "codex-acp", "args": []}, "ACP"),
+        ({"stdin": b'{"request_id":"1","type":"control_request"}\n'}, "Agent SDK"),
         ({"args": "-p"}, "list of texts"),
         ({"args": [1]}, "list of texts"),
         ({"command": None}, "`command`"),
@@ -386,6 +389,15 @@ def test_a_zipped_trace_carries_its_prompt_in_the_command(bench):
 def test_what_cannot_be_repeated_is_refused(bench, changes, complaint):
     with pytest.raises(TraceError, match=complaint):
         snippet_for(bench.trace(**changes))
+
+
+def test_acp_is_refused_when_only_the_lines_tell(bench):
+    folder = bench.trace(command="my-agent", args=[])
+    (folder / "stdout.jsonl").write_text(
+        '{"jsonrpc":"2.0","id":1,"result":{"protocolVersion":1}}\n'
+    )
+    with pytest.raises(TraceError, match="ACP"):
+        snippet_for(folder)
 
 
 def test_a_linked_prompt_is_refused(bench):

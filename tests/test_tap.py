@@ -95,7 +95,7 @@ def test_both_directions_pass_at_once_and_are_on_disk_while_the_cli_runs(tapped)
 
 
 def test_a_flood_in_every_direction_arrives_unchanged(tmp_path):
-    tapped = Tapped(tmp_path, "tee.js", "#!/bin/sh\ntee /dev/stderr; exit 7\n")
+    tapped = Tapped(tmp_path, "tee.js", "#!/bin/sh\ntee /dev/fd/2; exit 7\n")
     flood = random.Random(0).randbytes(20_000_000)
     assert tapped.path.name == "tee"
     assert tapped.run(flood) == (7, flood, flood)
@@ -110,11 +110,12 @@ def test_the_cli_starts_as_it_would_without_the_stand_in(tmp_path):
     for name in ("json", "signal", "hetero_lab", "sitecustomize"):
         (tapped.project / f"{name}.py").write_text("raise SystemExit(99)")
     tapped.env |= {"PYTHONPATH": str(tapped.project), "PYTHONHOME": "/nowhere", "KEY": "s3cret"}
-    args = ["", "a b", "$HOME", "*", "'\n", os.fsdecode(b"\xff"), "--", "--help"]
+    args = ["", "a b", "$HOME", "*", "'\n", os.fsdecode(b"\xff"), "--resume=s-1", "--", "--help"]
     direct = tapped.run("", *args, program=tapped.real, cwd=tapped.project)
     assert tapped.run("", *args, cwd=tapped.project) == direct
     meta = tapped.file("meta.json").read_text()
     assert json.loads(meta)["args"][:5] == args[:5]
+    assert json.loads(meta)["resumeSessionId"] == "s-1"
     assert "s3cret" not in meta
 
 
@@ -189,7 +190,9 @@ def test_a_cli_that_is_missing_or_is_a_stand_in_is_named(tapped):
 
 def test_load_finds_the_latest_run(tapped, monkeypatch):
     played = sample("parallel-tools")
-    tapped.run(f"os.write(1, open({str(played / 'stdout.jsonl')!r}, 'rb').read()); sys.exit()", cwd="/")
+    tapped.run(
+        f"os.write(1, open({str(played / 'stdout.jsonl')!r}, 'rb').read()); sys.exit()", cwd="/"
+    )
     monkeypatch.chdir(tapped.project)
     columns = ["agent", "lines", "steps", "tool_calls", "ending", "exit_code", "verdict"]
     assert hl.load().sessions[columns].equals(hl.load(played).sessions[columns])

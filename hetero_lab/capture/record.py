@@ -1,4 +1,4 @@
-"""`record` runs a coding-agent CLI on one prompt, with its safeguards on, and keeps its output."""
+"""`record` runs an agent's CLI on one prompt, with its safeguards on, and keeps its output."""
 
 import os
 import signal

@@ -5,7 +5,9 @@ zsh does not know comments and parses them, so their own wording avoids shell pu
 """
 
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from hetero_lab._util.terminal import quote
 from hetero_lab._util.values import as_list, as_text, well_formed
 from hetero_lab.capture.folder import STDIN
 from hetero_lab.capture.record import LAUNCHERS
+from hetero_lab.pipeline.reading import Reading
 from hetero_lab.sources.session import Session
 
 REDACTED = "[REDACTED]"
@@ -65,26 +68,34 @@ def _recorded_command(session: Session) -> tuple[str, list[str]]:
     program, args = _text(meta.get("command")), meta.get("args")
     if not program or not isinstance(args, list) or not all(isinstance(a, str) for a in args):
         raise _refusal(session, "meta.json needs `command` as text and `args` as a list of texts")
-    if transport := _conversational_transport(args):
+    if protocol := _two_way_protocol(session, program, args):
         raise _refusal(
             session,
-            f"it ran over {transport}, and the app's half of that exchange is not recorded. "
+            f"it ran over {protocol}, where the CLI needs an app that answers it. "
             "`hetero-lab record` captures a plain run of the same prompt",
         )
     return program, [well_formed(arg) for arg in args]
 
 
-def _conversational_transport(args: list[str]) -> str | None:
+def _two_way_protocol(session: Session, program: str, args: list[str]) -> str | None:
+    """The lines tell. For a run that printed nothing, the command does."""
+    reading = Reading(session)
+    with suppress(TraceError):
+        next(reading.read_all(), None)
+    if reading.agent.transport == "acp" or program.endswith("-acp"):
+        return "ACP"
+    if re.match(rb'.*"type": ?"control_request"', _recorded_stdin(session) or b""):
+        return "the Claude Agent SDK"
     match args:
         case ["sdk-stream", *_]:
             return "the Claude Agent SDK"
         case ["app-server", *_]:
             return "the Codex app-server"
-        case ["acp", "serve", *_] | [*_, "acp"]:
+        case ["acp", *_] | [*_, "acp"]:
             return "ACP"
         case [*before, "stdio"] if "agent" in before:
             return "ACP"
-    return None
+    return "ACP" if {"--acp", "--experimental-acp"}.intersection(args) else None
 
 
 def _recorded_stdin(session: Session) -> bytes | None:
@@ -119,7 +130,7 @@ def _argument(arg: str) -> str:
 
 def _argument_notes(args: list[str], directory: str) -> Iterator[str]:
     for arg in args:
-        if any(sign in arg for sign in _UNGUARDED):
+        if arg == "--auto" or any(sign in arg for sign in _UNGUARDED):
             yield f"With {quote(arg)} the agent can change files and run commands unasked."
     configs = [value for option, value in pairwise(args) if option == "--mcp-config"]
     configs += [arg.partition("=")[2] for arg in args if arg.startswith("--mcp-config=")]

@@ -12,6 +12,7 @@ This module is imported on each run, so it uses only the standard library.
 """
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -39,6 +40,7 @@ _PROBE_COMMANDS = {
     *("version", "help", "about", "status", "whoami", "doctor", "debug", "features", "models"),
     *("auth", "login", "logout", "config", "mcp", "plugin", "completion", "update", "upgrade"),
 }
+_RESUMED = r"(?:^|\0)(?:--resume|--session|resume)[=\0](\w[\w-]*)"
 _PASSED_SIGNALS = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "WINCH")
 _DRAIN_SECONDS = 1  # how long the exit waits for an app that does not read the last output
 _CANNOT_RUN = 127
@@ -92,6 +94,8 @@ def run(cli: str, root: str, agent: str, lc_ctype: str, *args: str) -> NoReturn:
         with suppress(OSError):  # then the run goes on without a trace
             meta = {"command": cli, "args": args, "cwd": os.getcwd()}
             meta |= {"agentType": agent} if agent else {}
+            if resumed := re.search(_RESUMED, "\0".join(args)):
+                meta["resumeSessionId"] = resumed[1]
             group = agent or Path(cli).name
             folder = traces.start_trace(traces.make_root(Path(root), Path()), group, meta)
     if folder:

@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -21,7 +21,7 @@ from hetero_lab.cli import options
 from hetero_lab.cli.output import print_text
 
 if TYPE_CHECKING:
-    from hetero_lab.pipeline.loading import Request
+    from hetero_lab.pipeline.setup import LoadOptions
 
 WORKBENCH = "01-workbench.ipynb"
 
@@ -47,15 +47,9 @@ _FIRST_FINGERPRINTS = {
 _Notebook = dict[str, Any]
 
 
+@options.loading()
 def open_lab(
-    paths: options.PathsArgument = None,
-    adapted: options.AdaptedOption = None,
-    rows: options.RowsOption = None,
-    adapter: options.AdapterOption = None,
-    adapter_cmd: options.AdapterCommandOption = None,
-    reducer: options.ReducerOption = None,
-    now: options.NowOption = None,
-    agent: options.AgentOption = None,
+    load: "LoadOptions",
     folder: Annotated[
         Path, typer.Option("--notebooks", help="The folder for your copies of the notebooks.")
     ] = Path("hetero-lab-notebooks"),
@@ -68,11 +62,8 @@ def open_lab(
     """
     from tempfile import TemporaryDirectory
 
-    from hetero_lab.pipeline.loading import Request
-
-    request = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent)
     with TemporaryDirectory(prefix="hetero-lab-") as scratch:
-        _hand_to_kernels(request, Path(scratch))
+        _hand_to_kernels(load, Path(scratch))
         try:
             workbench = _copy_notebooks(folder)
         except OSError as error:
@@ -84,34 +75,34 @@ def open_lab(
         _serve(folder, workbench, Path(scratch), port, browser and _has_screen())
 
 
-def _hand_to_kernels(request: "Request", scratch: Path) -> None:
-    """Load the request once, so that a mistake shows in the terminal, and publish it."""
+def _hand_to_kernels(load: "LoadOptions", scratch: Path) -> None:
+    """Load once, so that a mistake shows in the terminal, and tell `hl.opened()` what to load."""
     from dataclasses import replace
 
+    from hetero_lab.pipeline.corpus import Corpus
     from hetero_lab.sources.latest import latest_live_trace
 
     what = ""
-    if request.paths:
-        paths = [_rereadable(str(path), scratch) for path in request.paths]
+    if load.paths:
+        paths = [_rereadable(path, scratch) for path in cast(list[str], load.paths)]
     else:
         try:
             paths, what = [str(latest_live_trace())], "the latest live trace"
         except TraceError:
             paths, what = [str(samples())], "the samples, as no live trace was found"
-    request = replace(
-        request,
+    load = replace(
+        load,
         paths=paths,
-        adapted=request.adapted and _rereadable(str(request.adapted), scratch),
-        rows=request.rows and _rereadable(str(request.rows), scratch),
+        adapted=load.adapted and _rereadable(str(load.adapted), scratch),
+        rows=load.rows and _rereadable(str(load.rows), scratch),
     )
-    corpus = request.open()
+    corpus = Corpus.open(load)
     corpus.setup.close()
     paths = list(map(_anchored, paths))
     if len(os.fsencode("\n".join(paths))) > _LONGEST_VARIABLE:
         raise TraceError(f"{len(paths)} paths are too many. Give their folder or a quoted pattern.")
-    given = {name: value for name, value in vars(request).items() if isinstance(value, str)}
     os.environ[OPENED_VARIABLE] = "\n".join(paths)
-    os.environ[OPTIONS_VARIABLE] = json.dumps(given)
+    os.environ[OPTIONS_VARIABLE] = json.dumps(load.keywords())
     what = what or f"{len(corpus.sessions)} session{'s' * (len(corpus.sessions) != 1)}"
     print_text(f"Opening {what}: {paths[0]}{' …' * (len(paths) > 1)}")
 

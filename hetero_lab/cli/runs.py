@@ -87,8 +87,9 @@ def replay(
     """Print the shell command that repeats a recorded run. It is not run."""
     from hetero_lab.capture.replay import replay_snippet
     from hetero_lab.sources.discovery import find_sessions
+    from hetero_lab.wire.registry import is_event
 
-    found, *others = find_sessions(session)
+    found, *others = find_sessions(session, is_event)
     if others:
         raise TraceError(
             f"That is {len(others) + 1} sessions. Name one to replay, such as {found.path}."
@@ -140,8 +141,9 @@ def _check_traces(path: Path | None, format: Format) -> None:
     from hetero_lab.lobehub.identity import findings_frame
     from hetero_lab.lobehub.identity_checks import check_env_keys
     from hetero_lab.sources.discovery import find_sessions
+    from hetero_lab.wire.registry import is_event
 
-    sessions = find_sessions(path)
+    sessions = find_sessions(path, is_event)
     found = [(session, finding) for session in sessions for finding in check_env_keys(session.meta)]
     if format is not Format.table:
         names = [session.name for session, _ in found]

@@ -17,7 +17,7 @@
     }
     ${SAVED} .jp-Cell-outputWrapper > * { opacity: 0.6; }
     :not(.hl-show-saved)${SAVED} .jp-Cell-outputWrapper > * { display: none; }
-    .hl-workbench-cell .jp-OutputPrompt { display: none; }`;
+    .hl-workbench-cell { --hl-height: calc(100vh - 130px); }`;
 
   let hasUserActed = false; // from then on, the focus and the scroll position are the user's
   for (const kind of ["keydown", "pointerdown"]) {
@@ -65,7 +65,9 @@
       const workbench = cell.node.querySelector(".hl-root");
       if (!workbench) return;
       observer.disconnect();
-      if (!hasUserActed) workbench.focus({ preventScroll: true });
+      if (hasUserActed) return;
+      workbench.scrollIntoView({ block: "start" });
+      workbench.focus({ preventScroll: true });
     });
     observer.observe(cell.node, { childList: true, subtree: true });
   }
