@@ -1,11 +1,18 @@
-"""The manual and the notebooks, held against the code."""
+"""These tests hold the manual and the notebooks against the code.
+
+Each `sh` and `python` block of the manual is run. A `text` block right after one is what it must
+print, with … for anything that is left out. White space is not compared.
+"""
 
 import ast
+import io
 import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from itertools import pairwise
 from pathlib import Path
 from typing import get_args
 from urllib.parse import unquote, urlsplit
@@ -27,7 +34,7 @@ FRAMES = [name for name, member in vars(hl.Traces).items() if isinstance(member,
 NOT_RUN = "<!-- not run -->"
 # A forgotten marker must not start an agent, a server or an installation.
 NEVER_RUN = re.compile(
-    r"hetero-lab +record|^\s*(claude|codex|make|git|curl|npx|npm|uv|pipx|conda|micromamba)\b"
+    r"hetero-lab +(record|tap|open)|^\s*(claude|codex|opencode|pi|gemini|make|git|curl|npx|npm|uv|pipx|conda|micromamba)\b"
     r"|pip install",
     re.MULTILINE,
 )
@@ -48,14 +55,49 @@ def cells_of(path, kind):
 
 
 def examples(page):
-    lines = read(page).split("\n")
+    """List each example's language, line, code and expected output."""
+    lines, tokens = read(page).split("\n"), MarkdownIt().parse(read(page))
     return [
-        (token.info.strip(), token.map[0] + 1, token.content)
-        for token in MarkdownIt().parse(read(page))
+        (token.info.strip(), token.map[0] + 1, token.content, expected_in(following))
+        for token, following in pairwise([*tokens, None])
         if token.type == "fence"
         and token.info.strip() in ("python", "sh")
         and lines[token.map[0] - 1].strip() != NOT_RUN
     ]
+
+
+def expected_in(token):
+    return token.content if token and token.info.strip() == "text" else None
+
+
+def fits(printed, expected):
+    parts = "".join(expected.split()).split("…")
+    return bool(re.fullmatch(".*?".join(map(re.escape, parts)), "".join(printed.split())))
+
+
+def run_as_cell(code, path, namespace):
+    """Return what the code prints. As in a notebook, its last value is printed too."""
+    *statements, last = ast.parse(code).body
+    with redirect_stdout(io.StringIO()) as printed:
+        exec(compile(ast.Module(statements, []), str(path), "exec"), namespace)
+        exec(compile(ast.Interactive([last]), str(path), "single"), namespace)
+    return printed.getvalue()
+
+
+def run_in_shell(code, place):
+    assert not NEVER_RUN.search(code), f"{place} needs the line {NOT_RUN} above it"
+    if not (bash := shutil.which("bash")):
+        pytest.skip("the shell examples need bash")
+    done = subprocess.run(
+        [bash, "-c", STOP_ABOVE_ONE + code],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+    )
+    crashed = "Traceback (most recent call last)" in done.stderr
+    assert done.returncode in (0, 1) and not crashed, f"{place}\n{done.stderr}"
+    return done.stdout
 
 
 def section(page, title):
@@ -67,7 +109,7 @@ def elsewhere(tmp_path, monkeypatch):
     """A working folder and a home of its own, so that no example meets this machine's traces."""
     for name in ("traces", "tests"):
         (tmp_path / name).symlink_to(ROOT / name, target_is_directory=True)
-    for name in ("HOME", "USERPROFILE", "APPDATA", "XDG_CONFIG_HOME"):
+    for name in ("HOME", "USERPROFILE", "APPDATA", "XDG_CONFIG_HOME", "XDG_DATA_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.delenv(OPENED_VARIABLE, raising=False)
@@ -110,27 +152,23 @@ def test_relative_links_resolve(path):
 
 
 @each([page for page in PAGES if examples(page)])
-def test_examples_run(path, elsewhere):
+def test_examples_run_and_print_what_the_page_says(path, elsewhere):
     namespace = {"__name__": "__main__", "hl": hl, "pl": pl}
-    for language, line, code in examples(path):
+    for language, line, code, expected in examples(path):
         place = f"{path.name}:{line}"
         if "tests/js/" in code and not (ROOT / "tests/js/node_modules").is_dir():
             pytest.skip("run `npm install --prefix tests/js`")
         if language == "python":
-            exec(compile("\n" * line + code, str(path), "exec"), namespace)
-            continue
-        assert not NEVER_RUN.search(code), f"{place} needs the line {NOT_RUN} above it"
-        if not (bash := shutil.which("bash")):
-            pytest.skip("the shell examples need bash")
-        done = subprocess.run(
-            [bash, "-c", STOP_ABOVE_ONE + code],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=120,
-        )
-        crashed = "Traceback (most recent call last)" in done.stderr
-        assert done.returncode in (0, 1) and not crashed, f"{place}\n{done.stderr}"
+            printed = run_as_cell("\n" * line + code, path, namespace)
+        else:
+            printed = run_in_shell(code, place)
+        assert expected is None or fits(printed, expected), f"{place} prints:\n{printed}"
+
+
+@pytest.mark.parametrize("expected", ["a 1", "a 2\nb 2", "b 2 … a 1", "… a …\nc"])
+def test_an_output_that_differs_is_noticed(expected):
+    assert fits("a  1\nb  2\n", "a …\nb 2")
+    assert not fits("a  1\nb  2\n", expected)
 
 
 @each(NOTEBOOKS)
@@ -152,7 +190,4 @@ def test_notebooks_run_on_your_own_trace(path, stdout, elsewhere, monkeypatch):
     namespace = {"__name__": "__main__"}
     for cell in cells_of(path, "code"):
         code = re.sub(r"= .*# yours: (hl.load\(hl.opened\(\)\)(\[-1\])?).*", r"= \1", cell.source)
-        *statements, last = ast.parse(code).body
-        exec(compile(ast.Module(statements, []), path.name, "exec"), namespace)
-        # As in a notebook, the value of the last statement is shown.
-        exec(compile(ast.Interactive([last]), path.name, "single"), namespace)
+        run_as_cell(code, path, namespace)
