@@ -4,10 +4,14 @@ from collections.abc import Sequence
 
 from hetero_lab._util.values import Object, as_text
 from hetero_lab.wire.protocol import Agent
+from hetero_lab.wire.protocols.acp import AcpReader
+from hetero_lab.wire.protocols.acp_agents import PROFILES
 from hetero_lab.wire.protocols.amp import AmpReader
 from hetero_lab.wire.protocols.claude import ClaudeReader, CodeBuddyReader, QoderReader
+from hetero_lab.wire.protocols.claude_transcript import ClaudeTranscriptReader
 from hetero_lab.wire.protocols.codex import CodexReader
 from hetero_lab.wire.protocols.codex_app_server import AppServerReader
+from hetero_lab.wire.protocols.codex_transcript import CodexTranscriptReader
 from hetero_lab.wire.protocols.cursor import CursorReader
 from hetero_lab.wire.protocols.gemini import GeminiReader
 from hetero_lab.wire.protocols.kimi import KimiReader
@@ -28,6 +32,10 @@ PROTOCOLS: tuple[type[WireReader], ...] = (
     PiReader,
     GeminiReader,
     KimiReader,
+    AcpReader,
+    *PROFILES,
+    ClaudeTranscriptReader,
+    CodexTranscriptReader,
 )
 AGENT_TYPES = tuple(dict.fromkeys(name for p in PROTOCOLS for name in p.agent_types))
 # A dialect fits the same lines as the protocol that it inherits from, so they are tested once.

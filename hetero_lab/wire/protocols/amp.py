@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in, parsed_or_text
-from hetero_lab.wire.causes import cause_of
-from hetero_lab.wire.facts import MAIN, Ending, Terminal, Usage
+from hetero_lab.wire.causes import cause_of, status_in
+from hetero_lab.wire.facts import MAIN, Ending, Terminal, Turn, Usage
+from hetero_lab.wire.protocol import Lines
 from hetero_lab.wire.protocols.acp_updates import text_of, todos_of
 from hetero_lab.wire.protocols.claude import ClaudeReader
+from hetero_lab.wire.protocols.claude_lines import scope_of
 from hetero_lab.wire.protocols.stepwise import StepwiseReader
-from hetero_lab.wire.reader import NEW_RUN
+from hetero_lab.wire.reader import text_and_attachments
 
 _TYPES = ("system", "user", "assistant", "result")
 _COUNTS = (
@@ -22,6 +24,7 @@ _COUNTS = (
 
 class AmpReader(StepwiseReader):
     agent_types = ("amp",)
+    terminal_start = r'"type": ?"result"'
     hints: ClassVar = {
         "tool-outcome-wrong": "A failed command has `is_error: false`. Its `exitCode` is inside "
         "the JSON text of `content`.",
@@ -41,30 +44,33 @@ class AmpReader(StepwiseReader):
         return (as_text(value.get("session_id")) or "").startswith("T-") or "agent_mode" in value
 
     @classmethod
-    def needs(cls, lines: Sequence[tuple[int, Object]]) -> Iterator[tuple[int | None, int]]:
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
         return ((None, line) for line, value in lines if value.get("subtype") == "init")
 
+    @classmethod
+    def calls_named(cls, value: Object) -> list[str]:
+        return ClaudeReader.calls_named(value)
+
+    def prompt_of(self, turn: Turn) -> str | None:
+        sent = self._sent[turn.number - 1 : turn.number] if self._is_first_run else []
+        return turn.prompt or next((_prompt(as_object(one.get("message"))) for one in sent), None)
+
     def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        return [(None if value is None else _scope(value), None) for value in values]
+        return [(None if value is None else scope_of(value), None) for value in values]
 
     def _on_event(self, line: int, value: Object) -> bool | None:
-        kind, message, facts = value.get("type"), as_object(value.get("message")), self._facts
+        kind, message = value.get("type"), as_object(value.get("message"))
         if kind == "assistant":
-            self._on_assistant(line, _scope(value), message)
+            self._on_assistant(line, scope_of(value), message)
         elif kind == "user":
-            if _scope(value) == MAIN and (prompt := _prompt(message)):
+            if scope_of(value) == MAIN and (prompt := _prompt(message)):
                 self._open_turn(line).prompt = prompt
             for block in objects_in(message.get("content")):
                 self._on_result(line, block)
         elif kind == "result":
             self._on_end(line, value)
         elif kind == "system" and value.get("subtype") == "init":
-            if facts.openings or facts.turns:
-                return NEW_RUN
-            facts.cli_session = as_text(value.get("session_id"))
-            facts.openings.append(line)
-            sent = as_object(self._sent[0].get("message")) if self._sent else {}
-            self._begin_turn(line, prompt=_prompt(sent) if self._is_first_run else None)
+            return self._opens_another_run(line, value.get("session_id"))
         else:
             self._unknown(line, value)
         return None
@@ -90,11 +96,12 @@ class AmpReader(StepwiseReader):
             self._cut_at_limit(line)
 
     def _on_result(self, line: int, block: Object) -> None:
-        call_id, text = as_text(block.get("tool_use_id")), text_of(block.get("content"))
-        failed = bool(block.get("is_error"))
+        call_id, failed = as_text(block.get("tool_use_id")), bool(block.get("is_error"))
+        text, attachments = text_and_attachments(block.get("content"))
         call = self._finish_call(call_id, line, failed=failed, content=text, raw=block)
         if call is None or failed:
             return
+        call.attachments = attachments
         if call.name == "todo_write":
             call.todos = todos_of(as_object(call.input).get("todos"))
         command = as_object(parsed_or_text(text)) if '"exitCode"' in text else {}
@@ -111,11 +118,7 @@ class AmpReader(StepwiseReader):
         if value.get("is_error") or "error" in subtype:
             text = as_text(value.get("error") or value.get("result")) or ""
             ending = "max_turns" if subtype == "error_max_turns" else cause_of(text)
-        self._end_turn(Terminal(line, ending, text, self._total(line)))
-
-
-def _scope(value: Object) -> str:
-    return as_text(value.get("parent_tool_use_id")) or MAIN
+        self._end_turn(Terminal(line, ending, text, self._total(line), status=status_in(text)))
 
 
 def _prompt(message: Object) -> str | None:

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, parsed_or_text
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of
+from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import MAIN, Passage, Step, Terminal
-from hetero_lab.wire.protocol import Words
+from hetero_lab.wire.protocol import Lines, Words
 from hetero_lab.wire.protocols.acp_updates import text_of
 from hetero_lab.wire.protocols.claude import ClaudeReader
 from hetero_lab.wire.protocols.stepwise import StepwiseReader
-from hetero_lab.wire.reader import NEW_RUN, WireReader
+from hetero_lab.wire.reader import WireReader
 
 _SHARED_TYPES = ("system", "user", "assistant", "result")
 _FAILURES = ("rejected", "error", "failure")
@@ -24,6 +24,7 @@ _ADDED_ARGUMENTS = """
 
 class CursorReader(StepwiseReader):
     agent_types = ("cursor",)
+    terminal_start = r'"type": ?"result"'
     hints: ClassVar = {
         "text-duplicated": "An `assistant` line with `timestamp_ms` and no `model_call_id` is a "
         "delta. The others repeat the deltas, sometimes after the calls, and `result` repeats all.",
@@ -72,7 +73,7 @@ class CursorReader(StepwiseReader):
         return "text" if _is_delta(value) else None
 
     @classmethod
-    def needs(cls, lines: Sequence[tuple[int, Object]]) -> Iterator[tuple[int | None, int]]:
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
         return ((None, line) for line, value in lines if value.get("subtype") == "init")
 
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
@@ -84,7 +85,7 @@ class CursorReader(StepwiseReader):
         return [(MAIN, as_text(v.get("model_call_id"))) if v else (None, None) for v in values]
 
     def _on_event(self, line: int, value: Object) -> bool | None:
-        kind, facts = value.get("type"), self._facts
+        kind = value.get("type")
         if kind == "thinking":
             if text := as_text(value.get("text")):
                 self._say(self._step_of(line, value), "reasoning", line, text)
@@ -97,14 +98,14 @@ class CursorReader(StepwiseReader):
         elif kind == "result":
             failed = value.get("is_error") or value.get("subtype") == "error"
             text = (as_text(value.get("result") or value.get("error")) or "") if failed else ""
-            self._end_turn(Terminal(line, cause_of(text) if failed else "completed", text))
+            self._end_turn(
+                Terminal(
+                    line, cause_of(text) if failed else "completed", text, status=status_in(text)
+                )
+            )
             self._streamed = []
         elif kind == "system" and value.get("subtype") == "init":
-            if facts.openings or facts.turns:
-                return NEW_RUN
-            facts.cli_session = as_text(value.get("session_id"))
-            facts.model = as_text(value.get("model"))
-            facts.openings.append(line)
+            return self._opens_another_run(line, value.get("session_id"), value.get("model"))
         else:
             self._unknown(line, value)
         return None

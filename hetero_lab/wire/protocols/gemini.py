@@ -1,17 +1,16 @@
 """This reads Gemini CLI's `--output-format stream-json`, which has no message ids or marks."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text
 from hetero_lab.wire.causes import cause_of
 from hetero_lab.wire.facts import Ending, Incident, Terminal, Usage
 from hetero_lab.wire.outcome import Exit
-from hetero_lab.wire.protocol import Words
+from hetero_lab.wire.protocol import Lines, Words
 from hetero_lab.wire.protocols.acp_updates import todos_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader
-from hetero_lab.wire.reader import NEW_RUN
+from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of
 
 _ERROR_TYPES: dict[str | None, Ending] = {
     "FatalAuthenticationError": "auth",
@@ -28,6 +27,8 @@ TOOLS = """
 
 class GeminiReader(StepwiseReader):
     agent_types = ("gemini-cli", "gemini")
+    opening_kinds = ("init",)
+    terminal_start = r'"type": ?"result"'
     hints: ClassVar = {
         "step-missing": "No line marks a step. Open a new message at the first assistant `message` "
         "or `tool_use` after a `tool_result`.",
@@ -64,15 +65,15 @@ class GeminiReader(StepwiseReader):
         return kind in _SIGNS and _SIGNS[kind] in value
 
     @classmethod
-    def type_and_subtype(cls, value: Object) -> tuple[str | None, str | None]:
-        return as_text(value.get("type")), as_text(value.get("role") or value.get("status"))
+    def label(cls, value: Object) -> str:
+        return label_of(value.get("type"), value.get("role"), value.get("status"))
 
     @classmethod
     def delta_kind(cls, value: Object, previous: str | None = None) -> str | None:
         return "text" if value.get("delta") is True else None
 
     @classmethod
-    def needs(cls, lines: Sequence[tuple[int, Object]]) -> Iterator[tuple[int | None, int]]:
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
         return ((None, line) for line, value in lines if value.get("type") == "init")
 
     def _on_event(self, line: int, value: Object) -> bool | None:
@@ -88,13 +89,10 @@ class GeminiReader(StepwiseReader):
         elif kind == "tool_result":
             self._on_result(line, value)
         elif kind == "init":
-            if facts.openings or facts.turns:
-                return NEW_RUN
-            facts.cli_session = as_text(value.get("session_id"))
-            facts.model = as_text(value.get("model"))
-            facts.openings.append(line)
+            return self._opens_another_run(line, value.get("session_id"), value.get("model"))
         elif kind == "error":
-            facts.remarks.append(Incident(line, as_text(value.get("message")) or ""))
+            facts.errors.append(Incident(line, as_text(value.get("message")) or ""))
+            facts.remarks.append(facts.errors[-1])
         elif kind == "result":
             self._on_end(line, value)
         else:

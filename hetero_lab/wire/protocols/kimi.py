@@ -8,12 +8,13 @@ from hetero_lab.wire.facts import Incident, Terminal
 from hetero_lab.wire.outcome import Exit
 from hetero_lab.wire.protocol import Words
 from hetero_lab.wire.protocols.acp_updates import text_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader
+from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of
 from hetero_lab.wire.reader import NEW_RUN
 
 
 class KimiReader(StepwiseReader):
     agent_types = ("kimi-code",)
+    terminal_start = r'"role": ?"meta"'
     hints: ClassVar = {
         "step-missing": "No line marks a step. Open a new message at the first `assistant` line "
         "after a `tool` line.",
@@ -41,9 +42,8 @@ class KimiReader(StepwiseReader):
         return is_message and role in ("assistant", "tool")
 
     @classmethod
-    def type_and_subtype(cls, value: Object) -> tuple[str | None, str | None]:
-        role, kind = as_text(value.get("role")), as_text(value.get("type"))
-        return (role, kind) if role else (kind, None)
+    def label(cls, value: Object) -> str:
+        return label_of(value.get("role"), value.get("type"))
 
     def _on_event(self, line: int, value: Object) -> bool | None:
         role, kind, facts = value.get("role"), value.get("type"), self._facts

@@ -6,11 +6,11 @@ from typing import ClassVar
 from hetero_lab._util.values import Object, as_count, as_object, as_text
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.causes import cause_of
-from hetero_lab.wire.facts import MAIN, Call, Ending, Incident, Notice, Step, Terminal, Usage
+from hetero_lab.wire.facts import MAIN, Call, Ending, Incident, Step, Terminal, Turn, Usage
 from hetero_lab.wire.outcome import Exit
-from hetero_lab.wire.protocol import Words
+from hetero_lab.wire.protocol import Lines, Words
 from hetero_lab.wire.protocols.acp_updates import todos_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader
+from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of
 from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 _TYPES = ("step_start", "text", "reasoning", "tool_use", "step_finish", "error")
@@ -30,6 +30,7 @@ TOOLS = "bash edit glob grep invalid list patch read skill task todoread todowri
 
 class OpenCodeReader(StepwiseReader):
     agent_types = ("opencode",)
+    terminal_start = r'"type": ?"(?:step_finish|error)"'
     hints: ClassVar = {
         "tool-outcome-wrong": "`state.status` is `completed` for a command that fails and for an "
         "unknown tool. Also read `state.metadata.exit`, and the tool name `invalid`.",
@@ -63,11 +64,11 @@ class OpenCodeReader(StepwiseReader):
         return "sessionID" in value and value.get("type") in _TYPES
 
     @classmethod
-    def type_and_subtype(cls, value: Object) -> tuple[str | None, str | None]:
-        return as_text(value.get("type")), as_text(as_object(value.get("part")).get("tool"))
+    def label(cls, value: Object) -> str:
+        return label_of(value.get("type"), as_object(value.get("part")).get("tool"))
 
     @classmethod
-    def needs(cls, lines: Sequence[tuple[int, Object]]) -> Iterator[tuple[int | None, int]]:
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
         start = None
         for line, value in lines:
             if value.get("type") == "step_start":
@@ -80,6 +81,10 @@ class OpenCodeReader(StepwiseReader):
         self._reason: str | None = None  # of the latest step, if it has finished
         self._refused: Step | None = None
         self._cost: float | None = None
+
+    def prompt_of(self, turn: Turn) -> str | None:
+        is_first = self._is_first_run and turn.number == 1
+        return (is_first and self.session.side_text("stdin.txt")) or None
 
     def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
         return [
@@ -99,8 +104,6 @@ class OpenCodeReader(StepwiseReader):
             return NEW_RUN
         facts.cli_session = session or facts.cli_session
         if not facts.turns:
-            prompt = self.session.side_text("stdin.txt") if self._is_first_run else None
-            self._begin_turn(line, prompt=prompt or None)
             facts.model = self._argument("--model", "-m")
             facts.openings.append(line)
         if kind == "error":
@@ -141,8 +144,7 @@ class OpenCodeReader(StepwiseReader):
                 self._fails_after_all(call, line, "the status `completed`", truth)
             if failed and content.startswith(REFUSAL):
                 self._refused = step
-                text = f"The permission for the {call.name} call {call_id} was refused."
-                self._facts.notices.append(Notice("denied", line, text, call_id))
+                self._note_denial(line, call_id, call.name)
 
     def _on_finish(self, line: int, step: Step, part: Object) -> None:
         step.state, self._reason = "complete", as_text(part.get("reason")) or "unknown"

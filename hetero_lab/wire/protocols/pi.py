@@ -1,18 +1,17 @@
 """This reads `pi --mode json`, which says most things several times."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of
+from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import MAIN, Incident, Step, Terminal, Usage, Voice
 from hetero_lab.wire.outcome import Exit
-from hetero_lab.wire.protocol import Words
+from hetero_lab.wire.protocol import Fragment, Lines, Words
 from hetero_lab.wire.protocols.acp_updates import text_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader
-from hetero_lab.wire.reader import NEW_RUN, WireReader
+from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of, texts
+from hetero_lab.wire.reader import WireReader, text_and_attachments
 
 _OWN_TYPES = """
     agent_start agent_end agent_settled turn_start turn_end message_update tool_execution_start
@@ -26,6 +25,8 @@ _VOICES: dict[str | None, Voice] = {"text": "text", "thinking": "reasoning"}
 
 class PiReader(StepwiseReader):
     agent_types = ("pi",)
+    opening_kinds = ("agent_start",)
+    terminal_start = r'"type": ?"agent_(?:end|settled)"'
     hints: ClassVar = {
         "ending-wrong": "Pi exits 0 and prints the same `agent_settled` after a failure. Read "
         "`stopReason` and `errorMessage` of the last assistant message. `agent_end` also comes "
@@ -67,23 +68,21 @@ class PiReader(StepwiseReader):
         return kind in _TYPES or (kind == "session" and "cwd" in value)
 
     @classmethod
-    def type_and_subtype(cls, value: Object) -> tuple[str | None, str | None]:
-        detail = as_object(value.get("assistantMessageEvent")).get("type")
-        role = as_object(value.get("message")).get("role")
-        return as_text(value.get("type")), as_text(detail or role)
+    def label(cls, value: Object) -> str:
+        return label_of(*_kind(value))
 
     @classmethod
     def delta_kind(cls, value: Object, previous: str | None = None) -> str | None:
-        kind, detail = cls.type_and_subtype(value)
+        kind, detail = _kind(value)
         if kind == "tool_execution_update":
             return kind
         return detail if detail and detail.endswith("_delta") else None
 
     @classmethod
-    def needs(cls, lines: Sequence[tuple[int, Object]]) -> Iterator[tuple[int | None, int]]:
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
         start = end = None
         for line, value in lines:
-            kind, detail = cls.type_and_subtype(value)
+            kind, detail = _kind(value)
             if kind == "session":
                 yield None, line
             elif (kind, detail) == ("message_start", "assistant"):
@@ -95,6 +94,23 @@ class PiReader(StepwiseReader):
                 end = line
             elif end and kind in ("agent_end", "agent_settled", "tool_execution_end"):
                 yield line, end
+
+    @classmethod
+    def calls_named(cls, value: Object) -> list[str]:
+        event = as_object(value.get("assistantMessageEvent"))
+        message, call = as_object(value.get("message")), as_object(event.get("toolCall"))
+        return texts(value.get("toolCallId"), message.get("toolCallId"), (call or event).get("id"))
+
+    @classmethod
+    def input_deltas(cls, lines: Lines) -> list[list[Fragment]]:
+        groups: list[list[Fragment]] = []
+        for line, value in lines:
+            event = as_object(value.get("assistantMessageEvent"))
+            if event.get("type") == "toolcall_start":
+                groups.append([])
+            elif groups and event.get("type") == "toolcall_delta" and as_text(event.get("delta")):
+                groups[-1].append(Fragment(line, event, "delta"))
+        return list(filter(None, groups))
 
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
         super().__init__(session, earlier)
@@ -123,10 +139,7 @@ class PiReader(StepwiseReader):
         elif kind == "tool_execution_end":
             self._on_result(line, value, as_object(value.get("result")))
         elif kind == "session":
-            if facts.openings or facts.turns:
-                return NEW_RUN
-            facts.cli_session = as_text(value.get("id"))
-            facts.openings.append(line)
+            return self._opens_another_run(line, value.get("id"))
         elif kind in ("agent_start", "agent_end"):
             self._open_turn(line)
             self._has_ended = kind == "agent_end" and not value.get("willRetry")
@@ -137,6 +150,8 @@ class PiReader(StepwiseReader):
             end = self._end_at(line)
             self._end_turn(end._replace(ending="interrupted") if value.get("aborted") else end)
             self._outcome = self._cost = self._streaming = None
+        elif kind in ("compaction_end", "auto_compaction_end") and value.get("result"):
+            self._note_compaction(line, as_count(as_object(value["result"]).get("tokensBefore")))
         elif kind not in _TYPES:
             self._unknown(line, value)
         return None
@@ -195,7 +210,7 @@ class PiReader(StepwiseReader):
             return
         step.state, step.usage = "abandoned" if blocks else "synthetic", None
         text = as_text(message.get("errorMessage")) or ""
-        status = int(stated[0]) if (stated := re.match(r"[45][0-9]{2}\b", text)) else None
+        status = status_in(text)
         ending = "interrupted" if reason == "aborted" else cause_of(text, status)
         self._outcome = Terminal(line, ending, text, first_said=line, status=status)
 
@@ -220,15 +235,13 @@ class PiReader(StepwiseReader):
             self._start_call(call_id, name, self._step(line), line, value.get("args"))
 
     def _on_result(self, line: int, value: Object, result: Object) -> None:
-        call_id, content = as_text(value.get("toolCallId")), result.get("content")
-        strays = self._facts.stray_results
+        call_id, strays = as_text(value.get("toolCallId")), self._facts.stray_results
         if strays and strays[-1].call_id == call_id:
             return
-        failed, text = bool(value.get("isError")), text_of(content)
+        failed = bool(value.get("isError"))
+        text, attachments = text_and_attachments(result.get("content"))
         if call := self._finish_call(call_id, line, failed=failed, content=text, raw=result):
-            call.attachments = tuple(
-                "image" for b in objects_in(content) if b.get("type") == "image"
-            )
+            call.attachments = attachments
 
     def _end_at(self, line: int) -> Terminal:
         outcome = self._outcome or Terminal(line, "completed")
@@ -240,6 +253,13 @@ class PiReader(StepwiseReader):
             return end
         inferred = super()._infer_end(process, stderr, line)
         return end._replace(ending=inferred.ending, text=inferred.text or end.text)
+
+
+def _kind(value: Object) -> tuple[str | None, str | None]:
+    detail = as_object(value.get("assistantMessageEvent")).get("type")
+    return as_text(value.get("type")), as_text(
+        detail or as_object(value.get("message")).get("role")
+    )
 
 
 def _usage(line: int, counts: Object) -> Usage | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-from hetero_lab._util.values import as_list
+from hetero_lab._util.values import as_list, as_text
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.causes import cause_in_log
 from hetero_lab.wire.facts import (
@@ -20,12 +20,22 @@ from hetero_lab.wire.facts import (
     Voice,
 )
 from hetero_lab.wire.outcome import Exit
-from hetero_lab.wire.reader import WireReader
+from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 _FIRST_SIGNAL_CODE = 129  # from here on, an exit code stands for a signal
 
 
+def texts(*values: object) -> list[str]:
+    return [value for value in values if value and isinstance(value, str)]
+
+
+def label_of(*parts: object) -> str:
+    return "/".join(texts(*parts)) or "(no type)"
+
+
 class StepwiseReader(WireReader):
+    """A protocol says where a step begins. This ties texts, calls and usage to it."""
+
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
         super().__init__(session, earlier)
         self._is_first_run = earlier is None
@@ -100,10 +110,12 @@ class StepwiseReader(WireReader):
     def _fails_after_all(self, call: Call, line: int, status: str, truth: str) -> None:
         call.outcome = "error"
         text = f"The {call.name or 'tool'} call {call.id} has {status}, but {truth}."
-        self._facts.notices.append(Notice("misleading", line, text, call.id))
+        self._facts.notices.append(Notice("misleading", line, text, call.id, "call-status"))
 
     def _cut_at_limit(self, line: int) -> None:
-        self._facts.notices.append(Notice("undone", line, "The reply stops at the output limit."))
+        self._facts.notices.append(
+            Notice("undone", line, "The reply stops at the output limit.", cause="output-limit")
+        )
 
     def _spend(self, step: Step, usage: Usage) -> None:
         step.usage = usage
@@ -118,7 +130,8 @@ class StepwiseReader(WireReader):
 
     def _end_turn(self, terminal: Terminal) -> None:
         super()._end_turn(terminal)
-        self._steps.pop(MAIN, None)
+        if self._steps.pop(MAIN, None) is None and terminal.ending == "completed":
+            self._note_silence(terminal.line)
         self._spent = []
 
     def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
@@ -129,8 +142,16 @@ class StepwiseReader(WireReader):
             end = Terminal(line, cause_in_log(log), log.rpartition("\n")[2])
         return end
 
+    def _opens_another_run(self, line: int, session_id: object, model: object = None) -> bool:
+        """This line opens a run. It is taken if this run has not begun."""
+        facts = self._facts
+        if facts.openings or facts.turns:
+            return NEW_RUN
+        facts.cli_session, facts.model = as_text(session_id), as_text(model)
+        facts.openings.append(line)
+        return False
+
     def _argument(self, *flags: str) -> str | None:
         """What follows one of these flags in the recorded command."""
         args = as_list(self.session.meta.get("args"))
-        given = (after for flag, after in pairwise(args) if flag in flags)
-        return next((text for text in given if isinstance(text, str)), None)
+        return next((as_text(after) for flag, after in pairwise(args) if flag in flags), None)

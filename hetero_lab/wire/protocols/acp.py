@@ -1,0 +1,476 @@
+"""This reads the Agent Client Protocol. `acp_agents` has what each agent does in its own way."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from hetero_lab._util.values import Object, as_object, as_text, objects_in, parsed_or_text
+from hetero_lab.sources.session import Session
+from hetero_lab.wire.causes import cause_of, status_in
+from hetero_lab.wire.facts import (
+    MAIN,
+    Answer,
+    Call,
+    Ending,
+    HostRequest,
+    Incident,
+    Notice,
+    Passage,
+    Step,
+    StepState,
+    Terminal,
+    TodoUpdate,
+    Turn,
+    Usage,
+)
+from hetero_lab.wire.kinds import unwrapped
+from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.protocol import Agent, Lines, Words
+from hetero_lab.wire.protocols import acp_updates as acp
+from hetero_lab.wire.protocols.jsonrpc import JsonRpcReader, Message
+from hetero_lab.wire.protocols.stepwise import StepwiseReader, texts
+from hetero_lab.wire.reader import NEW_RUN, WireReader
+
+_STOP_REASONS: dict[str, Ending] = {
+    "end_turn": "completed",
+    "max_tokens": "completed",
+    "max_turn_requests": "max_turns",
+    "refusal": "refused",
+    "cancelled": "interrupted",
+}
+_ERROR_CODES: dict[int | None, Ending] = {-32003: "usage_limit", -32800: "interrupted"}
+_NOT_A_PROMPTS = (-32601, -32602)  # an unknown method and bad parameters
+_LOADS = ("session/load", "session/resume", "session/fork")
+_QUESTIONS = ("ask_question", "ask_user_question", "create_plan", "exit_plan_mode", "create")
+_QUIET_UPDATES = """
+    available_commands_update current_mode_update config_option_update session_info_update
+    usage_update user_message_chunk notice compaction_update compaction_summary_chunk plan_update
+    prompt_suggestions_update cursor_update subagent_update session_message session_message_chunk
+    response_completed turn_completed
+"""
+_QUIET = frozenset(_QUIET_UPDATES.split())
+_QUIET_METHODS = ("status_update", "prompt_complete", "elicitation/complete")
+
+
+@dataclass(slots=True)
+class Scope:
+    """This is what a profile knows of one scope, to tell where its steps end."""
+
+    marks: int = 0  # since its latest output
+    has_marks: bool = False
+    used: int | None = None  # the size of its context at the latest mark
+    is_closed: bool = False  # its current step can get no more output
+
+
+class AcpReader(JsonRpcReader, StepwiseReader):
+    agent_types: ClassVar[tuple[str, ...]] = ("acp", "trae")
+    host_methods = ("initialize", "authenticate", "logout", "session/")
+    terminal_start = r'"(?:stopReason|error)"'
+    hints: ClassVar = {
+        "text-duplicated": "`session/load` replays the history as ordinary updates. Skip them "
+        "until its response.",
+        "step-missing": "ACP has no steps. Open a new message at a new `messageId`, or at the "
+        "first chunk or call after all calls have ended.",
+        "tool-result-lost": "Updates are partial, so merge them by `toolCallId`. The output can be "
+        "in `rawOutput`, in an earlier `content`, or in `_meta.terminal_output_delta`.",
+        "message-abandoned": "ACP cannot withdraw text. A retry sends it again.",
+    }
+    words = Words(
+        keys="""
+            jsonrpc id method params result error code message data details protocolVersion
+            agentInfo authMethods name version sessionId update sessionUpdate content type text
+            messageId toolCallId toolCall title kind status rawInput rawOutput parameters output
+            locations path oldText newText entries priority plan planId used size cost amount
+            currency stopReason usage inputTokens outputTokens totalTokens thoughtTokens
+            reasoningTokens cachedReadTokens cachedWriteTokens options optionId outcome prompt
+            recipientSessionId senderSessionId state _meta eventId isReplay modelId claudeCode
+            toolName parentToolUseId errorKind codex threadStatus willRetry additionalDetails
+            terminal_output_delta terminal_exit exit_code metadata exit retry reset
+        """,
+        data_keys="rawInput parameters",
+        tool_keys="command content description path prompt status todos",
+        code_keys="id code exit exit_code protocolVersion",
+        inventories="availableCommands configOptions models modes",
+        enums={
+            "jsonrpc": "2.0",
+            "method": f"""initialize authenticate {" ".join(_LOADS)} session/new session/prompt
+                session/cancel session/update session/request_permission $/cancel_request
+                x.ai/session_notification _x.ai/session_notification cursor/ask_question
+                cursor/create_plan""",
+            "sessionUpdate": f"""{_QUIET_UPDATES} agent_message_chunk agent_thought_chunk tool_call
+                tool_call_update plan plan_removed""",
+            "type": "text image content diff terminal active idle systemError",
+            "kind": """read edit delete move search execute think fetch switch_mode other allow_once
+                allow_always reject_once reject_always""",
+            "status": "pending in_progress completed failed",
+            "stopReason": f"{' '.join(_STOP_REASONS)} tool_use",
+            "outcome": "selected cancelled",
+            "code": "FS_NOT_FOUND",
+            "id": "cursor_login xai.api_key",
+        },
+        phrases=(r"\AInternal error", r"\AAuthentication required", r"\ACompact conversation\Z"),
+    )
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        message = unwrapped(value)
+        if method := as_text(message.get("method")):
+            return method.startswith(("session/", "x.ai/", "_x.ai/", "cursor/"))
+        result = as_object(message.get("result"))
+        return "stopReason" in result or isinstance(result.get("protocolVersion"), int)
+
+    @classmethod
+    def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
+        """ACP's adapter is never the one for the same agent's own protocol."""
+        name = as_text(meta.get("agentType")) or cls.agent_types[0]
+        is_own = name in cls.agent_types and name != "cursor"
+        return Agent(name, name if is_own else f"{name}-acp", cls, "acp")
+
+    @classmethod
+    def label(cls, value: Object) -> str:
+        method, update = cls.type_and_subtype(value)
+        message = unwrapped(value)
+        reason = as_text(as_object(message.get("result")).get("stopReason"))
+        response = "error" if "error" in message else f"response/{reason}" if reason else "response"
+        return update or method or (response if "id" in message else super().label(value))
+
+    @classmethod
+    def delta_kind(cls, value: Object, previous: str | None = None) -> str | None:
+        kind = cls.type_and_subtype(value)[1]
+        return kind if kind in acp.VOICES else None
+
+    @classmethod
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
+        """Without the responses of the setup, live updates would count as replayed history."""
+        for line, value in lines:
+            message = unwrapped(value)
+            if "result" in message and "stopReason" not in as_object(message["result"]):
+                yield None, line
+
+    @classmethod
+    def calls_named(cls, value: Object) -> list[str]:
+        params = as_object(unwrapped(value).get("params"))
+        update = as_object(params.get("update"))
+        parent = as_object(as_object(update.get("_meta")).get("claudeCode")).get("parentToolUseId")
+        return texts(update.get("toolCallId"), acp.call_asked_about(params), parent)
+
+    def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
+        super().__init__(session, earlier)
+        self._run: int = earlier._run + 1 if isinstance(earlier, AcpReader) else 0
+        self._decoder = acp.Decoder()
+        self._scopes: dict[str, Scope] = defaultdict(Scope)
+        self._history: list[tuple[int, Object]] = []
+        self._cost: float | None = None  # of the session so far
+        self._cost_before: float | None = 0.0  # unknown in a loaded session
+        self._addressed = acp.Decoder()
+
+    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
+        return [(None, None) if value is None else self._address(value) for value in values]
+
+    def _address(self, value: Object) -> tuple[str, str | None]:
+        for event in self._addressed.decode(unwrapped(value)):
+            if isinstance(event, acp.Chunk):
+                return event.scope, event.message_id
+            if isinstance(event, acp.CallUpdate | acp.Plan | acp.Other):
+                return (event.call if isinstance(event, acp.CallUpdate) else event).scope, None
+        return MAIN, None
+
+    def refresh(self, session: Session) -> None:
+        super().refresh(session)
+        vars(self).pop("_prompts", None)
+
+    @cached_property
+    def _prompts(self) -> list[str] | None:
+        """The prompts of this run, if they are known. LobeHub saves only the blocks of its one."""
+        runs: list[list[str]] = []
+        for message in self._host_messages:
+            if message.method == "initialize" or not runs:
+                runs.append([])
+            if message.method == "session/prompt":
+                runs[-1].append(acp.text_of(message.params.get("prompt")))
+        if not runs and (
+            blocks := objects_in(parsed_or_text(self.session.side_text("stdin.txt") or ""))
+        ):
+            runs.append([acp.text_of(blocks)])
+        return runs[self._run] if self._run < len(runs) else None
+
+    def _is_from_host(self, message: Message) -> bool:
+        is_agents = message.method in ("session/update", "session/request_permission")
+        return not is_agents and super()._is_from_host(message)
+
+    def _on_host_message(self, line: int, message: Message) -> bool | None:
+        if message.method == "initialize" and self._facts.openings:
+            return NEW_RUN
+        if message.method == "session/prompt" and self._is_between_turns():
+            self._begin_turn(line, prompt=acp.text_of(message.params.get("prompt")))
+        self._decoder.is_loading |= message.method == "session/load"
+        return None
+
+    def _on_request(self, line: int, request: Message) -> None:
+        name, call_id = request.method.rpartition("/")[2], acp.call_asked_about(request.params)
+        if name == "request_permission":
+            self._ask(request, "permission", call_id)
+        else:
+            is_question = name in _QUESTIONS and not request.method.startswith("terminal/")
+            self._ask(request, "input" if is_question else "other", call_id)
+        if call := self._facts.calls.get(call_id or ""):
+            call.details.append(request.params)
+
+    def _decision(self, request: Message, result: Object) -> Answer:
+        if request.method != "session/request_permission":
+            return "answered"
+        chosen = as_object(result.get("outcome")).get("optionId")
+        options = objects_in(request.params.get("options"))
+        kinds = (as_text(one.get("kind")) or "" for one in options if one.get("optionId") == chosen)
+        return "allowed" if next(kinds, "").startswith("allow") else "denied"
+
+    def _guess_answer(self, request: HostRequest) -> Answer | None:
+        call = self._facts.calls.get(request.call_id or "")
+        if request.kind == "permission" and call and call.outcome == "ok":
+            return "allowed"
+        return "unanswered" if request.closed_line else super()._guess_answer(request)
+
+    def _on_response(
+        self, line: int, request: Message | None, result: Object, error: Object | None
+    ) -> bool | None:
+        facts, method = self._facts, request.method if request else None
+        if "protocolVersion" in result:
+            if facts.openings or facts.turns:
+                return NEW_RUN
+            facts.openings.append(line)
+            facts.cli_version = as_text(as_object(result.get("agentInfo")).get("version"))
+        for event in self._decoder.response(result, error, method):
+            history, self._history = self._history, []
+            if isinstance(event, acp.Opened):
+                self._on_opened(line, event, history)
+            elif isinstance(event, acp.Failed):
+                self._on_error(line, event, method)
+            elif isinstance(event, acp.Answered):
+                for earlier, params in history:  # no response ended them, so they were live
+                    self._on_notification(earlier, "session/update", params, {})
+                self._on_answer(line, event)
+        return None
+
+    def _on_opened(self, line: int, opened: acp.Opened, history: list[tuple[int, Object]]) -> None:
+        facts = self._facts
+        facts.cli_session = opened.session_id or facts.cli_session
+        facts.model, facts.failure = opened.model or facts.model, None
+        self._cost_before = None if history or not opened.session_id else 0.0
+        if history:
+            text = f"The updates up to line {history[-1][0]} replay the history of the session."
+            facts.notices.append(Notice("context", history[0][0], text, cause="history"))
+
+    def _on_notification(
+        self, line: int, method: str, params: Object, value: Object
+    ) -> bool | None:
+        events = self._decoder.notification(params)
+        for event in events:
+            if isinstance(event, acp.Chunk):
+                if event.text:
+                    self._on_chunk(line, event)
+            elif isinstance(event, acp.CallUpdate):
+                self._on_call(line, event)
+            elif isinstance(event, acp.Other):
+                self._on_other(line, event)
+                if event.kind not in _QUIET:
+                    self._unknown(line, value)
+            elif isinstance(event, acp.Plan):
+                self._step_for(line, event.scope, event)
+                if event.scope == MAIN:
+                    self._facts.todo_updates.append(TodoUpdate(line, event.todos))
+            elif isinstance(event, acp.Subagent):
+                step = self._step_for(line, event.parent_scope, event)
+                call = self._facts.calls.get(event.scope) or self._made_up(event.scope, step, line)
+                call.subagent = event.title or ""
+                call.details.append({"description": event.title, "prompt": event.prompt})
+            elif self._decoder.is_loading:
+                self._history.append((line, params))
+        if method == "$/cancel_request":
+            self._close_request(params.get("requestId"), line)
+        elif not events and not method.endswith(_QUIET_METHODS):
+            self._unknown(line, value)
+        return None
+
+    def _on_other(self, line: int, other: acp.Other) -> None:
+        update = other.update
+        if other.kind == "usage_update" and other.scope == MAIN:
+            amount = as_object(update.get("cost")).get("amount")
+            if isinstance(amount, int | float) and update["cost"].get("currency") == "USD":
+                self._cost = amount
+        elif other.kind == "config_option_update" and other.scope == MAIN:
+            self._facts.model = acp.model_of(update) or self._facts.model
+        elif other.kind == "compaction_update" and update.get("status") == "completed":
+            self._note_compaction(line)
+        elif other.kind == "notice":
+            said = (as_text(update.get(key)) for key in ("title", "description"))
+            self._facts.remarks.extend(Incident(line, text) for text in said if text)
+        elif other.kind == "subagent_update":
+            state = as_object(update.get("state"))
+            call = self._facts.calls.get(self._decoder.scope_of(update.get("sessionId")))
+            if call and not call.is_counted and state.get("state") == "idle":
+                self._answer(call, line, failed=state.get("stopReason") == "error", content="")
+
+    def _is_between_turns(self) -> bool:
+        return not self._facts.turns or self._facts.turns[-1].terminal is not None
+
+    def _open_turn(self, line: int) -> Turn:
+        """Output after the response to the last prompt is late, and opens no turn."""
+        turns, prompts = self._facts.turns, self._prompts
+        if (
+            turns
+            and turns[-1].terminal
+            and (self._connection.is_two_way or len(turns) == len(prompts or ()))
+        ):
+            return turns[-1]
+        turn = super()._open_turn(line)
+        if turn.prompt is None and prompts and turn.number <= len(prompts):
+            turn.prompt = prompts[turn.number - 1]
+        return turn
+
+    def _step_for(self, line: int, scope: str, event: acp.Event) -> Step:
+        """The step of a chunk, a new call, a plan or a subagent."""
+        step, state = self._steps.get(scope), self._scopes[scope]
+        why = "the step before has ended" if state.is_closed else None
+        if step and (why := why or self._boundary(step, state, event)):
+            step.state = step.state if state.is_closed else self._state_at_boundary(step, state)
+            self._infer_step(line, why, scope)
+        if why or not step or isinstance(event, acp.Chunk | acp.CallUpdate):
+            state.marks, state.is_closed = 0, False
+        step = self._step(line, scope)
+        # Only a call, a mark or the end of the turn shows that a text was finished.
+        is_unfinished = isinstance(event, acp.Chunk) and scope == MAIN
+        step.state = (
+            "abandoned" if is_unfinished and not (step.turn and step.turn.terminal) else "complete"
+        )
+        return step
+
+    def _boundary(self, step: Step, state: Scope, event: acp.Event) -> str | None:
+        """Why this output begins a new step, if it does. A profile knows its agent's marks."""
+        if (
+            isinstance(event, acp.Chunk)
+            and event.voice == "text"
+            and event.message_id
+            and step.message_id
+        ):
+            return None if event.message_id == step.message_id else "messageId changed"
+        has_ended = self._is_answered(step) and isinstance(self._latest.get(step), Call)
+        is_output = isinstance(event, acp.Chunk | acp.CallUpdate)
+        return "all calls of the step before have ended" if has_ended and is_output else None
+
+    def _state_at_boundary(self, step: Step, state: Scope) -> StepState:
+        return "complete"
+
+    def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
+        step = self._step_for(line, chunk.scope, chunk)
+        if chunk.voice == "text" and step.message_id is None:
+            step.message_id = chunk.message_id
+        latest = self._latest.get(step)
+        if isinstance(latest, Passage) and latest.item_id != chunk.message_id:
+            del self._latest[step]
+        self._say(step, chunk.voice, line, chunk.text).item_id = chunk.message_id
+
+    def _on_call(self, line: int, event: acp.CallUpdate) -> None:
+        state, call = event.call, self._facts.calls.get(event.call.id)
+        if call is None or event.is_new:
+            if self._is_the_agents_own(state):
+                call = self._made_up(state.id, self._last_step(line, state.scope), line)
+                if state.kind == "think":
+                    self._note_compaction(line)
+            else:
+                step = self._step_for(line, state.scope, event)
+                call = self._start_call(state.id, self._name_of(state), step, line, state.input)
+        call.name = state.name or call.name
+        call.details.append(event.update)
+        if state.input != call.input:
+            call.input, call.input_line = state.input, line
+        if event.ends:
+            if call.is_counted:
+                self._open_calls[call.step] -= 1
+            self._answer(call, line, failed=state.status == "failed", content=state.output)
+            call.attachments = state.attachments
+            self._on_result(line, call, state)
+        elif state.has_ended and not call.result:  # the output can follow the status
+            call.result = state.output
+
+    def _made_up(self, call_id: str, step: Step, line: int) -> Call:
+        call = self._new_call(call_id, None, step, line, None)
+        call.is_optional, call.is_counted = True, False
+        return call
+
+    def _last_step(self, line: int, scope: str) -> Step:
+        """A call that is the agent's own doing begins no model message."""
+        steps = (step for step in reversed(self._facts.steps) if step.scope == scope)
+        if (step := next(steps, None)) is None:
+            step = self._infer_step(line, "the agent acts before the model", scope)
+            step.state, self._scopes[scope].is_closed = "synthetic", True
+        return step
+
+    def _is_the_agents_own(self, call: acp.CallState) -> bool:
+        return call.kind == "think" and call.title == "Compact conversation"
+
+    def _name_of(self, call: acp.CallState) -> str | None:
+        """Without a `name`, the first title is the nearest thing to the tool's name."""
+        return call.name or call.title
+
+    def _on_result(self, line: int, call: Call, state: acp.CallState) -> None:
+        """A profile corrects the outcome here, and tells what the call means."""
+
+    def _on_answer(self, line: int, answer: acp.Answered) -> None:
+        reason, meta = answer.stop_reason, as_object(answer.result.get("_meta"))
+        self._facts.model = as_text(meta.get("modelId")) or self._facts.model
+        if reason == "max_tokens":
+            self._cut_at_limit(line)
+        ending = _STOP_REASONS.get(reason, "failed")
+        text = "" if ending == "completed" else reason
+        self._end_turn(Terminal(line, ending, text, self._usage_of(line, answer.result)))
+
+    def _usage_of(self, line: int, holder: Object) -> Usage | None:
+        return acp.usage_of(line, holder)
+
+    def _on_error(self, line: int, error: acp.Failed, method: str | None) -> None:
+        """Without the client's half, only its place tells whether an error is a prompt's."""
+        end = self._failure(line, error)
+        is_early = not method and error.code in _NOT_A_PROMPTS and self._is_between_turns()
+        if not (error.in_setup or is_early):
+            self._end_turn(end)
+            return
+        if self._facts.turns or not self._decoder.is_loading:
+            self._facts.errors.append(Incident(line, error.text))
+        was_load = method in _LOADS if method else self.session.meta.get("resumeSessionId")
+        is_unknown = error.code == -32002 or error.data.get("code") == "FS_NOT_FOUND"
+        if end.ending == "failed" and self._decoder.is_loading and (was_load or is_unknown):
+            end = end._replace(ending="resume_failed")
+        self._facts.failure = end
+
+    def _failure(self, line: int, error: acp.Failed) -> Terminal:
+        """-32000 stands for sign-in, but some agents use it for any error."""
+        status = status_in(error.text)
+        ending = _ERROR_CODES.get(error.code) or cause_of(error.text, status)
+        return Terminal(line, ending, error.text, status=status)
+
+    def _end_turn(self, terminal: Terminal) -> None:
+        step = self._steps.get(MAIN)
+        if (
+            step
+            and terminal.ending in ("completed", "refused", "max_turns")
+            and not self._scopes[MAIN].is_closed
+        ):
+            step.state = "complete"
+        if self._cost is not None and self._cost_before is not None:
+            terminal = terminal._replace(cost_usd=self._cost - self._cost_before)
+        if self._cost is not None:
+            self._cost_before, self._cost = self._cost, None
+        if self._open_turn(terminal.line).terminal:  # stdin.txt lacks this prompt
+            self._begin_turn(terminal.line)
+        super()._end_turn(terminal)
+        self._scopes[MAIN].marks = 0
+
+    def settle(self, process: Exit, stderr: Callable[[], str], last_line: int) -> None:
+        """A prompt that was sent is a turn, even if the agent printed nothing for it."""
+        facts = self._facts
+        is_ready = facts.turns or (facts.cli_session and not facts.failure)
+        if is_ready and self._is_between_turns() and len(facts.turns) < len(self._prompts or ()):
+            self._open_turn(last_line)
+        super().settle(process, stderr, last_line)
