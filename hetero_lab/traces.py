@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from hetero_lab.fields.audit import Audit
     from hetero_lab.fields.columns import Columns
     from hetero_lab.fields.cooccur import By
-    from hetero_lab.fields.rules import Rule
-    from hetero_lab.fields.select import At
+    from hetero_lab.fields.rules import At, Rule
     from hetero_lab.fixtures.fixture import Fixture
     from hetero_lab.pipeline.diff import Diff
     from hetero_lab.widgets.views import FieldExplorer, Joins, Stepper, Workbench
@@ -161,10 +160,9 @@ class Traces:
 
     @cached_property
     def _columns(self) -> Columns:
-        from hetero_lab.fields.columns import Columns, Facts
+        from hetero_lab.fields.columns import Columns
 
-        corpus = self._corpus
-        return Columns(corpus.sessions, Facts(corpus.overviews, corpus.scopes))
+        return Columns(self._corpus)
 
     def cooccur(self, field: str, by: By = None) -> pl.DataFrame:
         """How often `field` is present, null or absent for each value of `by` (default `.type`)."""
@@ -188,7 +186,7 @@ class Traces:
 
     def select(self, *paths: str | Sequence[str], states: bool = False) -> pl.DataFrame:
         """One typed column per path. `states` adds a column that tells absent from null."""
-        from hetero_lab.fields.select import select
+        from hetero_lab.fields.columns import select
 
         return select(self._columns, _flat(paths), states=states)
 
@@ -199,7 +197,7 @@ class Traces:
     def audit(self, rule: Rule, truth: Rule, at: At = "event", where: Rule | None = None) -> Audit:
         """Test a classifier, per event or on the state that each session ends with."""
         from hetero_lab.fields.audit import audit
-        from hetero_lab.fields.select import Cases
+        from hetero_lab.fields.rules import Cases
 
         return audit(Cases(self._columns, at), rule, truth, where)
 
@@ -213,22 +211,22 @@ class Traces:
 
     def traps(self, *fields: str | Sequence[str]) -> pl.DataFrame:
         """The benign and failing sessions in which each value of these fields occurs."""
-        from hetero_lab.fields.traps import traps
+        from hetero_lab.fields.cooccur import traps
 
         return traps(self._columns, _flat(fields))
 
     def drift(self, other: Traces | PathLike) -> pl.DataFrame:
         """Event kinds, paths, types and enum values seen on only one side."""
-        from hetero_lab.fields.drift import drift
+        from hetero_lab.fields.census import drift
 
         other = other if isinstance(other, Traces) else load(other)
         return drift(self._columns.census, other._columns.census)
 
     def reads(self) -> pl.DataFrame:
         """Paths that the adapter never reads, and paths that it asks for in vain."""
-        from hetero_lab.fields.coverage import coverage
+        from hetero_lab.fields.reads import reads
 
-        return coverage(self._corpus, self._columns.census)
+        return reads(self._corpus, self._columns.census)
 
     # Widgets
 

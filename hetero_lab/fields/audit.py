@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from hetero_lab._util.terminal import safe
-from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in
-from hetero_lab.fields.select import Cases
+from hetero_lab.fields.rules import Cases, Rule, evaluate, expression, paths_in
 
 _OUTCOMES = (
     (True, True, "hit"),

@@ -1,18 +1,19 @@
 """The census of every path."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
+from typing import Any
 
 import polars as pl
 
 from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.values import well_formed
-from hetero_lab.fields.cells import label
-from hetero_lab.fields.input import Input
-from hetero_lab.fields.layout import Layout
-from hetero_lab.fields.paths import Path, last_key, show
+from hetero_lab.fields.layout import Layout, Parts
+from hetero_lab.fields.paths import FieldPath, label, last_key, show
 from hetero_lab.fields.tally import Folds, Tallies, Tally, survey
 from hetero_lab.pipeline.frames import frame_of_rows
 
@@ -32,12 +33,12 @@ _SCHEMA = {
 
 @dataclass(frozen=True)
 class Census:
-    paths: dict[Path, Tally]
+    paths: dict[FieldPath, Tally]
     kinds: Counter[str]
     layout: Layout
 
     @classmethod
-    def take(cls, input: Input) -> "Census":
+    def take(cls, input: Parts) -> "Census":
         folds: Folds | None = Folds()
         while folds is not None:
             job = partial(survey, folds)
@@ -65,7 +66,7 @@ class Census:
         ]
         return frame_of_rows(_SCHEMA, rows)
 
-    def explain_absence(self, path: Path) -> str:
+    def explain_absence(self, path: FieldPath) -> str:
         name, key = show(path), last_key(path)
         common = sorted(self.paths, key=lambda other: -self.paths[other].events)
         elsewhere = [
@@ -87,3 +88,98 @@ class Census:
 
 def most_common_first(counts: Counter[str]) -> list[str]:
     return [well_formed(key) for key in sorted(counts, key=lambda key: (-counts[key], key))]
+
+
+_MOST_STATES = 24
+_ID_OR_TIME_KEY = re.compile(
+    r"(?:^|_)(?:ids?|uuids?|timestamp|ts|time|at|date|signature)$|[a-z](?:Ids?|ID|At|AtMs|Time)$"
+)
+_ID_OR_TIME_VALUE = re.compile(
+    r'"?(?:[0-9a-f]{8}-[0-9a-f]{4}|\d{4}-\d\d-\d\d|1\d{9}|\w*?(?=[A-Za-z]*\d)[A-Za-z0-9]{16})'
+)
+_CODE_KEY = re.compile(r"(?i)(?:status|code|level|state|kind|type)$")
+_WORD = re.compile(r'"[\w<>.:\[\]-]{0,40}"')
+
+
+def is_id_or_time(path: FieldPath, tally: Tally) -> bool:
+    values = [value for value in tally.values or () if value != "null"]
+    by_value = bool(values) and all(map(_ID_OR_TIME_VALUE.match, values))
+    return by_value or bool(_ID_OR_TIME_KEY.search(last_key(path)))
+
+
+def states_of(path: FieldPath, tally: Tally) -> list[str]:
+    """The values, as JSON text, of a path that holds a state; empty for any other path."""
+    values = sorted(value for value in tally.values or () if value != "null")
+    if len(values) > _MOST_STATES or is_id_or_time(path, tally):
+        return []
+    is_code = bool(_CODE_KEY.search(last_key(path)))
+    is_state = (
+        value in ("true", "false") or _WORD.fullmatch(value) or (is_code and value[0] != '"')
+        for value in values
+    )
+    return values if all(is_state) else []
+
+
+_DRIFT = dict.fromkeys(("what", "path", "value", "only_in"), pl.String) | {
+    "events": pl.Int64,
+    "of": pl.Int64,
+    "chances": pl.Int64,
+    "evidence": pl.String,
+}
+_ORDER = ("kind", "path", "type", "value")
+_TELLING = 5  # events that the other side would have had at the same rate
+
+Difference = tuple[str, str | None, str | None, int, int, int]
+
+
+def drift(this: Census, other: Census) -> pl.DataFrame:
+    rows: list[tuple[Any, ...]] = []
+    for side, having, lacking in (("this", this, other), ("other", other, this)):
+        for what, path, value, events, of, chances in _only_in(having, lacking):
+            is_telling = events >= _TELLING and events * chances >= _TELLING * of
+            evidence = "strong" if is_telling else "weak" if chances else "none"
+            rows.append((what, path, value, side, events, of, chances, evidence))
+    rank = {"strong": 0, "weak": 1, "none": 2}
+    rows.sort(key=lambda row: (rank[row[-1]], _ORDER.index(row[0]), row[1] or "", row[2] or ""))
+    return frame_of_rows(_DRIFT, rows)
+
+
+def _only_in(having: Census, lacking: Census) -> Iterator[Difference]:
+    """Each with its events, out of how many comparable ones, and how many the other side has."""
+    for kind in having.kinds.keys() - lacking.kinds.keys():
+        yield "kind", None, kind, having.kinds[kind], having.kinds.total(), lacking.kinds.total()
+    for path, tally in having.paths.items():
+        there = lacking.paths.get(path)
+        if there is None:
+            of, chances = (
+                _comparable(census, path, set(tally.kinds)) for census in (having, lacking)
+            )
+            yield "path", show(path), None, tally.events, of, chances
+            continue
+        for name in tally.types.keys() - there.types.keys():
+            yield (
+                "type",
+                show(path),
+                name,
+                tally.types[name],
+                tally.types.total(),
+                there.types.total(),
+            )
+        if tally.values is not None and there.values is not None:
+            for value in set(states_of(path, tally)) - there.values.keys():
+                yield (
+                    "value",
+                    show(path),
+                    label(value),
+                    tally.values[value],
+                    tally.events,
+                    there.events,
+                )
+
+
+def _comparable(census: Census, path: FieldPath, kinds: set[str]) -> int:
+    """Events of the same kinds that have the path's parent."""
+    if len(path) == 1:
+        return sum(census.kinds[kind] for kind in kinds)
+    parent = census.paths.get(path[:-1])
+    return sum(parent.kinds[kind] for kind in kinds) if parent else 0

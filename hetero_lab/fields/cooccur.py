@@ -7,9 +7,10 @@ import polars as pl
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.values import dumps
-from hetero_lab.fields import cells
-from hetero_lab.fields.columns import Column, Columns, Name, name_of, title_of
-from hetero_lab.fields.paths import Path, Wildcard
+from hetero_lab.fields.census import states_of
+from hetero_lab.fields.columns import Column, ColumnName, Columns, labels, name_of, title_of
+from hetero_lab.fields.paths import FieldPath, Wildcard, parse, show
+from hetero_lab.pipeline.frames import Schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,12 +54,12 @@ def lines_behind(
     for title, column in groups.items():
         if title not in values:
             raise TraceError(f"Give a value for each of: {', '.join(groups)}.")
-        value, labels = values[title], cells.labels(column.cells, plural=column.plural)
+        value, found = values[title], labels(column.cells, plural=column.plural)
         if value is None:
-            chosen &= labels.is_null()
+            chosen &= found.is_null()
         else:
             text = value if isinstance(value, str) else dumps(value)
-            chosen &= labels.list.contains(text) if column.plural else labels == text
+            chosen &= found.list.contains(text) if column.plural else found == text
     return columns.layout.places(chosen.arg_true())
 
 
@@ -91,7 +92,7 @@ def count_by(
     keys += [s.alias(n) for n, s in (("#session", sessions), ("#state", states)) if s is not None]
     counted = pl.DataFrame(keys).group_by(pl.all()).len("#count")
     for title, column in groups.items():
-        counted = counted.with_columns(cells.labels(counted[title], plural=column.plural))
+        counted = counted.with_columns(labels(counted[title], plural=column.plural))
         counted = counted.explode(title, keep_nulls=True) if column.plural else counted
     return counted
 
@@ -114,22 +115,24 @@ def _resolve(columns: Columns, field: str, by: By) -> tuple[Column, dict[str, Co
     return found[subject], groups
 
 
-def _meanings(text: str, subject: Name) -> list[Name]:
+def _meanings(text: str, subject: ColumnName) -> list[ColumnName]:
     """A bare name is the field's child, else its sibling, else at the top level."""
     name = name_of(text)
     if isinstance(name, str) or isinstance(subject, str) or text.startswith("."):
         return [name]
     if any(isinstance(step, str) for step in name[1:]):
         return [name]
-    parent: Path = subject
+    parent: FieldPath = subject
     while parent and parent[-1] is Wildcard.ELEMENT:
         parent = parent[:-1]
     return list(dict.fromkeys([(*subject, *name), (*parent[:-1], *name), name]))
 
 
-def _worth_reading(columns: Columns, subject: Name, choices: list[list[Name]]) -> list[Name]:
+def _worth_reading(
+    columns: Columns, subject: ColumnName, choices: list[list[ColumnName]]
+) -> list[ColumnName]:
     """A child is cheap to read with a rare field; if it seems not to exist, read the rest too."""
-    names: list[Name] = []
+    names: list[ColumnName] = []
     for meanings in choices:
         if len(meanings) > 1 and not isinstance(subject, str) and not isinstance(meanings[0], str):
             has_field, has_child = columns.occurs_early([subject, meanings[0]])
@@ -137,3 +140,71 @@ def _worth_reading(columns: Columns, subject: Name, choices: list[list[Name]]) -
         else:
             names += meanings
     return names
+
+
+USUAL_FIELDS = (
+    "status",
+    "overageStatus",
+    "usage",
+    "rateLimitType",
+    "stop_reason",
+    "parent_tool_use_id",
+    "subtype",
+    "is_error",
+)
+_ANY_VALUE = "(present)"
+_TRAPS: Schema = {
+    "path": pl.String,
+    "value": pl.String,
+    "benign": pl.Int64,
+    "failing": pl.Int64,
+    "trap": pl.Boolean,
+    "endings": pl.List(pl.String),
+    "events": pl.Int64,
+}
+
+
+def traps(columns: Columns, fields: Sequence[str]) -> pl.DataFrame:
+    census = columns.census
+    paths = list(dict.fromkeys(p for f in fields or USUAL_FIELDS for p in _places(columns, f)))
+    for field in fields:
+        if not _places(columns, field):
+            raise TraceError(census.explain_absence(parse(field)))
+    valued = [path for path in paths if states_of(path, census.paths[path])]
+    found = columns.get(valued, presence=paths)
+    endings, sessions = columns.session_fact("@ending"), columns.layout.session_index
+    tables = [pl.DataFrame(schema=_TRAPS)]
+    for path in paths:
+        if path in valued:
+            counted = count_by({"value": found[path]}, sessions)
+        else:
+            names = {"filled": _ANY_VALUE, "empty": "(empty)", "null": "null"}
+            state = pl.col("#state").cast(pl.String).replace_strict(names, default=None)
+            counted = count_by({}, sessions, found[path].states).with_columns(value=state)
+        counted = counted.drop_nulls("value")
+        counted = counted.with_columns(ending=endings.gather(counted["#session"]))
+        tables.append(_by_value(counted).with_columns(path=pl.lit(show(path))).select(*_TRAPS))
+    return pl.concat(tables)
+
+
+def _places(columns: Columns, field: str) -> list[FieldPath]:
+    """A bare key stands for every place where it occurs."""
+    wanted = parse(field)
+    is_bare = len(wanted) == 1 and not field.startswith(".")
+    return [path for path in columns.census.paths if (path[-1:] if is_bare else path) == wanted]
+
+
+def _by_value(counted: pl.DataFrame) -> pl.DataFrame:
+    ending, session = pl.col("ending"), pl.col("#session")
+    failed = ~ending.is_in(["completed", "running"])
+    return (
+        counted.group_by("value")
+        .agg(
+            benign=session.filter(ending == "completed").n_unique().cast(pl.Int64),
+            failing=session.filter(failed).n_unique().cast(pl.Int64),
+            endings=ending.drop_nulls().unique().sort(),
+            events=pl.col("#count").sum().cast(pl.Int64),
+        )
+        .with_columns(trap=(pl.col("benign") > 0) & (pl.col("failing") > 0))
+        .sort("value")
+    )

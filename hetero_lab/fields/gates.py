@@ -3,21 +3,34 @@
 import heapq
 from collections.abc import Iterator
 from contextvars import Context
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
 import polars as pl
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.progress import advance, progress
 from hetero_lab._util.values import loads
+from hetero_lab.fields.census import is_id_or_time, states_of
 from hetero_lab.fields.columns import Columns
-from hetero_lab.fields.enums import is_id_or_time, states_of
-from hetero_lab.fields.paths import Path, is_plural, may_meet, parse, show
-from hetero_lab.fields.rules import Rule, evaluate, expression, paths_in, sql_name, sql_value
-from hetero_lab.fields.select import At, Cases
-from hetero_lab.fields.stand_ins import WeightedCases
+from hetero_lab.fields.paths import FieldPath, is_plural, may_meet, parse, show
+from hetero_lab.fields.projection import outlines
+from hetero_lab.fields.rules import (
+    At,
+    Cases,
+    Rule,
+    evaluate,
+    expression,
+    paths_in,
+    sql_name,
+    sql_value,
+)
 from hetero_lab.fields.tally import Tally
+from hetero_lab.pipeline.corpus import Corpus
+from hetero_lab.sources.files import File
+from hetero_lab.sources.session import Session
 
 ENOUGH_SESSIONS = 5  # on each side of the truth
 _PAIRED_TESTS = 400
@@ -133,7 +146,7 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
     )
 
 
-def _is_implied(path: Path, allowed: dict[Path, Tally]) -> bool:
+def _is_implied(path: FieldPath, allowed: dict[FieldPath, Tally]) -> bool:
     """It has no values to test and occurs wherever its parent does, whose tests are simpler."""
     tally, parent = allowed[path], allowed.get(path[:-1])
     if parent is None or parent.events != tally.events or "null" in parent.types | tally.types:
@@ -146,7 +159,7 @@ def _few_numbers(tally: Tally) -> list[str]:
     return values if "number" in tally.types and len(values) <= _FEW_NUMBERS else []
 
 
-def _tests(path: Path, tally: Tally, dtype: pl.DataType) -> Iterator[Test]:
+def _tests(path: FieldPath, tally: Tally, dtype: pl.DataType) -> Iterator[Test]:
     name, depth = sql_name(show(path)), len(path)
     is_prose = "string" in tally.types and not states_of(path, tally)
     yield Test(depth + 2 + 4 * is_prose, f"{name} IS NOT NULL", name)
@@ -175,3 +188,55 @@ def _evidence(positives: int, negatives: int) -> str:
 def _bits(flags: pl.Series) -> int:
     digits = flags.cast(pl.UInt8).cast(pl.String).str.join("").item()
     return int(digits or "0", 2)
+
+
+_CELLS_AT_ONCE = 10_000_000
+
+
+def stand_ins(columns: Columns, valued: set[FieldPath]) -> tuple[Columns, pl.Series]:
+    distinct: dict[str, int] = {}
+    indexes = [pl.Series(dtype=pl.UInt32)]
+    job = partial(outlines, list(valued))
+    for texts, local in map_bundles(job, columns.input.parts, "Sorting events"):
+        shared = [distinct.setdefault(text, len(distinct)) for text in texts]
+        indexes.append(pl.Series(shared, dtype=pl.UInt32).gather(list(local)))
+    text = "".join(f"{line}\n" for line in distinct).encode()
+    session = Session("stand-ins", File("stand-ins", len(text), content=text))
+    return Columns(Corpus([session], columns.corpus.setup)), pl.concat(indexes)
+
+
+class WeightedCases:
+    """`true` has a row for each case that is `counted`. Only the values at `valued` are exact."""
+
+    def __init__(
+        self, columns: Columns, valued: set[FieldPath], at: At, true: pl.Series, counted: pl.Series
+    ) -> None:
+        self._few, self._of_record = stand_ins(columns, valued)
+        self._layout, self._at, self._counted = columns.layout, at, counted
+        self._endings: dict[FieldPath, pl.Series] = {}
+        if at == "event":  # the heaviest last, so that the weights' high digits are short
+            alike = pl.DataFrame({"true": true, "stand_in": self._of_record.filter(counted)})
+            self._rows = alike.group_by(pl.all()).len("weight").sort("weight")
+        else:
+            self._rows = pl.DataFrame({"true": true, "weight": 1})
+        self.truth, self.weights = self._rows["true"], self._rows["weight"]
+        height = max(self._few.layout.records, len(self._rows))
+        self.paths_at_once = max(_CELLS_AT_ONCE // height, 1)
+
+    def frame(self, paths: list[FieldPath]) -> pl.DataFrame:
+        with self._few.briefly():
+            found = self._few.get(paths, presence=[path[:1] for path in paths])
+            return pl.DataFrame(
+                [
+                    found[path].typed_at(self._stand_ins(path[:1])).alias(show(path))
+                    for path in paths
+                ]
+            )
+
+    def _stand_ins(self, top_key: FieldPath) -> pl.Series:
+        if self._at == "event":
+            return self._rows["stand_in"]
+        if top_key not in self._endings:
+            records = self._layout.last(self._few.has(top_key).gather(self._of_record))
+            self._endings[top_key] = self._of_record.gather(records).filter(self._counted)
+        return self._endings[top_key]

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any
 
 from hetero_lab._util.errors import TraceError
-from hetero_lab._util.values import dumps, loads
+from hetero_lab._util.values import dumps, loads, well_formed
 
 
 class Wildcard(IntEnum):  # as an int it hashes in C, and equals no key
@@ -13,7 +13,7 @@ class Wildcard(IntEnum):  # as an int it hashes in C, and equals no key
     KEY = 2
 
 
-Path = tuple[str | Wildcard, ...]
+FieldPath = tuple[str | Wildcard, ...]
 
 FACTS = ("@ending", "@agent", "@cli_version", "@scope", "@session")
 
@@ -25,7 +25,7 @@ _STEP = re.compile(
 _NEEDS_NO_QUOTES = re.compile(r"[\w$][\w$/:@-]*")
 
 
-def parse(text: str) -> Path:
+def parse(text: str) -> FieldPath:
     """A leading dot is allowed, and changes nothing."""
     dotted = text if text.startswith((".", "[")) else f".{text}"
     steps: list[str | Wildcard] = []
@@ -53,7 +53,7 @@ def _meaning(step: re.Match[str] | None) -> str | Wildcard:
     return str(loads(step["bracketed"] or step["quoted"]))
 
 
-def show(path: Path) -> str:
+def show(path: FieldPath) -> str:
     return "".join(map(_show_step, path)).removeprefix(".")
 
 
@@ -63,7 +63,7 @@ def _show_step(step: str | Wildcard) -> str:
     return f".{step}" if _NEEDS_NO_QUOTES.fullmatch(step) else f"[{dumps(step)}]"
 
 
-def may_meet(a: Path, b: Path) -> bool:
+def may_meet(a: FieldPath, b: FieldPath) -> bool:
     """Whether some value can be at both."""
     return len(a) == len(b) and all(
         x == y or (Wildcard.KEY in (x, y) and Wildcard.ELEMENT not in (x, y))
@@ -71,16 +71,16 @@ def may_meet(a: Path, b: Path) -> bool:
     )
 
 
-def is_plural(path: Path) -> bool:
+def is_plural(path: FieldPath) -> bool:
     """Whether one record can have several values there."""
     return any(isinstance(step, Wildcard) for step in path)
 
 
-def last_key(path: Path) -> str:
+def last_key(path: FieldPath) -> str:
     return next((step for step in reversed(path) if isinstance(step, str)), "")
 
 
-def values_at(value: Any, path: Path) -> list[Any]:
+def values_at(value: Any, path: FieldPath) -> list[Any]:
     found = [value]
     for step in path:
         if step is Wildcard.ELEMENT:
@@ -90,3 +90,14 @@ def values_at(value: Any, path: Path) -> list[Any]:
         else:
             found = [outer[step] for outer in found if type(outer) is dict and step in outer]
     return found
+
+
+def label(cell: str) -> str:
+    """A value as text: a string as it is, anything else as JSON."""
+    if cell.startswith('"') and "\\" not in cell:
+        return cell[1:-1]
+    return label_of(loads(cell))
+
+
+def label_of(value: Any) -> str:
+    return well_formed(value) if isinstance(value, str) else dumps(value)

@@ -5,7 +5,8 @@ A plural path's cell is the array of its values.
 """
 
 import re
-from collections.abc import Sequence
+from array import array
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -15,9 +16,9 @@ import stringzilla
 
 from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.values import dumps, loads
-from hetero_lab.fields.paths import Path, is_plural, values_at
+from hetero_lab.fields.paths import FieldPath, Wildcard, is_plural, values_at
 from hetero_lab.sources.files import File
-from hetero_lab.sources.records import RecordReader, Records
+from hetero_lab.sources.records import RecordReader, Records, read_records
 
 ELIDED = b'"\\u0000elided"'
 
@@ -61,7 +62,9 @@ class _Block(NamedTuple):
     columns: list[bytes]
 
 
-def project(paths: tuple[Path, ...], brief: frozenset[Path], parts: list[Part]) -> Projected:
+def project(
+    paths: tuple[FieldPath, ...], brief: frozenset[FieldPath], parts: list[Part]
+) -> Projected:
     """For the `brief` paths only presence matters, so their long values are left behind."""
     projector = _projector(paths, brief)
     extents, problems = [], []
@@ -84,12 +87,12 @@ def project(paths: tuple[Path, ...], brief: frozenset[Path], parts: list[Part]) 
 
 
 @lru_cache(maxsize=16)
-def _projector(paths: tuple[Path, ...], brief: frozenset[Path]) -> "_Projector":
+def _projector(paths: tuple[FieldPath, ...], brief: frozenset[FieldPath]) -> "_Projector":
     return _Projector(paths, brief)
 
 
 class _Projector:
-    def __init__(self, paths: tuple[Path, ...], brief: frozenset[Path]) -> None:
+    def __init__(self, paths: tuple[FieldPath, ...], brief: frozenset[FieldPath]) -> None:
         self._paths = paths
         self._elides = [path in brief and not is_plural(path) for path in paths]
         self._decoder = _Decoder(paths)
@@ -159,7 +162,7 @@ class _Projector:
         ]
 
 
-def _needles(paths: tuple[Path, ...]) -> tuple[bytes, ...] | None:
+def _needles(paths: tuple[FieldPath, ...]) -> tuple[bytes, ...] | None:
     """Keys of which every line that has one of the paths must spell out at least one."""
     chosen: list[str] = []
     for path in sorted(paths, key=len):
@@ -174,7 +177,7 @@ def _needles(paths: tuple[Path, ...]) -> tuple[bytes, ...] | None:
 class _Decoder:
     """Typed decoding that skips every key but those on the way to the wanted paths."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[FieldPath]) -> None:
         self._paths = paths
         self._root = _Node(dict(enumerate(paths)))
         self._decoder = msgspec.json.Decoder(self._root.type)
@@ -191,11 +194,11 @@ class _Decoder:
 class _Node:
     """The values at one place in a record, and the paths, by index, that go on from there."""
 
-    def __init__(self, paths: dict[int, Path]) -> None:
+    def __init__(self, paths: dict[int, FieldPath]) -> None:
         self._indexes = list(paths)
         self._ending = [index for index, path in paths.items() if not path]
-        self._walked: dict[int, Path] = {}
-        by_key: dict[str, dict[int, Path]] = {}
+        self._walked: dict[int, FieldPath] = {}
+        by_key: dict[str, dict[int, FieldPath]] = {}
         for index, path in paths.items():
             if path and isinstance(path[0], str) and DECODABLE_KEY.fullmatch(path[0]):
                 by_key.setdefault(path[0], {})[index] = path[1:]
@@ -230,6 +233,37 @@ class _Node:
             child.collect(list(map(getattr, values, repeat(name), repeat(_ABSENT))), found)
 
 
-def _cell(value: Any, path: Path) -> bytes:
+def _cell(value: Any, path: FieldPath) -> bytes:
     found = values_at(value, path)
     return dumps(found if is_plural(path) else found[0]).encode() if found else b""
+
+
+class _Kept(dict[str | Wildcard, "_Kept"]):
+    """This tree tells, for each place in a record, whether the value there is kept."""
+
+    def __init__(self, paths: Collection[FieldPath]) -> None:
+        self.is_kept = () in paths
+        self._paths = [path for path in paths if path]
+
+    def __missing__(self, step: str | Wildcard) -> "_Kept":
+        steps = (step, Wildcard.KEY) if isinstance(step, str) else (step,)
+        return self.setdefault(step, _Kept([path[1:] for path in self._paths if path[0] in steps]))
+
+
+def _outline(value: Any, kept: _Kept) -> Any:
+    if type(value) is dict:
+        return {key: _outline(inner, kept[key]) for key, inner in value.items()}
+    if type(value) is list:
+        return [_outline(inner, kept[Wildcard.ELEMENT]) for inner in value]
+    return value if kept.is_kept or value is None else 0
+
+
+def outlines(valued: list[FieldPath], parts: list[Part]) -> tuple[list[str], "array[int]"]:
+    """Return the distinct records, with 0 for values outside `valued`, and each record's index."""
+    kept, indexes = _Kept(valued), array("I")
+    distinct: dict[str, int] = {}
+    for part in parts:
+        for records in read_records(part.file):
+            texts = [dumps(_outline(value or {}, kept)) for value in records.values]
+            indexes.extend([distinct.setdefault(text, len(distinct)) for text in texts])
+    return list(distinct), indexes

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.limits import MIB
 from hetero_lab._util.values import Object, dumps
-from hetero_lab.fields.paths import Path, Wildcard
+from hetero_lab.fields.paths import FieldPath, Wildcard
 from hetero_lab.fields.projection import Extent, Part
 from hetero_lab.sources.records import RecordReader, parse_plain
 from hetero_lab.wire.kinds import kind_of, type_and_subtype
@@ -53,15 +53,15 @@ def _is_data(key: str) -> bool:
     return bool(_DATA.search(start)) and not _CAMEL_CASE.fullmatch(start)
 
 
-def _is_map(path: Path, named_keys: int) -> bool:
+def _is_map(path: FieldPath, named_keys: int) -> bool:
     return named_keys > _MOST_KEYS or path[-1] in _KNOWN_MAPS
 
 
 class Folds(NamedTuple):
     """These objects have keys that are data, such as ids, and are counted under one `*`."""
 
-    maps: frozenset[Path] = frozenset()  # objects that have only `*`
-    mixed: frozenset[Path] = frozenset()  # objects that have `*` and their named keys
+    maps: frozenset[FieldPath] = frozenset()  # objects that have only `*`
+    mixed: frozenset[FieldPath] = frozenset()  # objects that have `*` and their named keys
 
     def revised(self, found: "Tallies") -> "Folds | None":
         """Return the folds for another pass, or None if the pass with these folds was right.
@@ -141,9 +141,9 @@ class _Values(NamedTuple):
 class Tallies:
     """Records are counted one path at a time, so that the inner loops run in C."""
 
-    maps: set[Path] = field(default_factory=set)  # as in Folds, and those found since
-    mixed: frozenset[Path] = frozenset()
-    paths: dict[Path, Tally] = field(default_factory=dict)
+    maps: set[FieldPath] = field(default_factory=set)  # as in Folds, and those found since
+    mixed: frozenset[FieldPath] = frozenset()
+    paths: dict[FieldPath, Tally] = field(default_factory=dict)
     kinds: Counter[str] = field(default_factory=Counter)
 
     def add(self, records: Iterable[tuple[Object | None, Position]]) -> None:
@@ -165,7 +165,7 @@ class Tallies:
             if self.paths.setdefault(path, tally) is not tally:
                 self.paths[path].merge(tally)
 
-    def _count(self, kind: str, path: Path, column: _Values, plural: bool) -> None:
+    def _count(self, kind: str, path: FieldPath, column: _Values, plural: bool) -> None:
         """A record can own several values only if the path is `plural`."""
         values, owners = column
         tally = self.paths.get(path)
@@ -197,7 +197,7 @@ class Tallies:
             else:
                 tally.count(of_type, Counter(values))
 
-    def _descend(self, kind: str, path: Path, column: _Values, plural: bool) -> None:
+    def _descend(self, kind: str, path: FieldPath, column: _Values, plural: bool) -> None:
         objects = column.values
         keys: set[str] = set().union(*objects)
         data_keys = set(filter(_is_data, keys)) if path else set()

@@ -11,7 +11,7 @@ from hetero_lab.widgets.model.paging import PAGE
 if TYPE_CHECKING:
     import polars as pl
 
-    from hetero_lab.fields.select import At
+    from hetero_lab.fields.rules import At
 
 _COMPLETIONS = 30
 

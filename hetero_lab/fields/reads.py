@@ -12,7 +12,7 @@ from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.parallel import map_bundles
 from hetero_lab.adapters.spies import Reads
 from hetero_lab.fields.census import Census
-from hetero_lab.fields.paths import Path, Wildcard, last_key, show
+from hetero_lab.fields.paths import FieldPath, Wildcard, last_key, show
 from hetero_lab.lobehub.host import record_reads
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.frames import frame_of_rows
@@ -22,23 +22,23 @@ from hetero_lab.pipeline.setup import Setup
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.kinds import kind_of
 
-Place = tuple[str, Path]  # an event kind, and a path in it
+Place = tuple[str, FieldPath]  # an event kind, and a path in it
 
 _SCHEMA = dict.fromkeys(("status", "kind", "path", "near"), pl.String) | {"events": pl.Int64}
 _NEAR_ENOUGH = 0.6
 _ENVELOPE = "msg"
 
 
-def coverage(corpus: Corpus, census: Census) -> pl.DataFrame:
+def reads(corpus: Corpus, census: Census) -> pl.DataFrame:
     if corpus.setup.dumps:
         raise TraceError("A dump does not say what the adapter read. Load your adapter instead.")
-    reads, setup = Reads(), corpus.setup
+    seen, setup = Reads(), corpus.setup
     job, label = partial(_reads_of_all, setup), "Watching the adapter"
-    map_bundles(job, corpus.sessions, label, portable=setup.is_portable, digest=reads.update)
-    found = {_as_counted(place, census) for place in reads.found}
-    whole = {_as_counted(place, census) for place in reads.whole}
+    map_bundles(job, corpus.sessions, label, portable=setup.is_portable, digest=seen.update)
+    found = {_as_counted(place, census) for place in seen.found}
+    whole = {_as_counted(place, census) for place in seen.whole}
     missed: Counter[Place] = Counter()
-    for place, lines in reads.missed.items():
+    for place, lines in seen.missed.items():
         missed[_as_counted(place, census)] += lines
     if not found:
         raise TraceError("No adapter read these traces: there is none for their agent.")
@@ -86,7 +86,7 @@ def _as_counted(place: tuple[str, Sequence[str | None]], census: Census) -> Plac
     """The census has `*` for a key that is data, and keeps a logger's envelope."""
     kind, steps = place
     envelope = census.paths.get((_ENVELOPE, "method"))
-    path: Path = (_ENVELOPE,) if envelope and kind in envelope.kinds else ()
+    path: FieldPath = (_ENVELOPE,) if envelope and kind in envelope.kinds else ()
     for step in steps:
         if step is None:
             path = (*path, Wildcard.ELEMENT)
