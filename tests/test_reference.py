@@ -1,6 +1,9 @@
 """Against ground truth, LobeHub's own output, known faults and traces that others published."""
 
+import gzip
 import json
+from collections import Counter
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -8,61 +11,167 @@ from support import codes, errors, write_lines
 
 import hetero_lab as hl
 
+DATA = Path(__file__).parent / "data"
+NOW = "2026-01-01T00:00:00Z"
+
 
 @pytest.fixture(scope="module")
 def recorded(shared):
-    return hl.load(shared / "recorded", now="2026-01-01T00:00:00Z")
+    return hl.load(shared / "recorded", now=NOW)
 
 
-@pytest.fixture(scope="module")
-def truth(shared):
-    entries = json.loads((shared / "recorded/truth.json").read_text())
-    return {key.split("/")[1]: entry | {"key": key} for key, entry in entries.items()}
+@pytest.fixture(scope="module", params=["samples", "recorded"])
+def known(request):
+    """Traces, and by session their truth, the tokens sent and LobeHub's output."""
+    if request.param == "samples":
+        truth = json.loads((DATA / "truth.json").read_text())
+        outputs = json.loads(gzip.decompress((DATA / "lobehub-outputs.json.gz").read_bytes()))
+        traces = hl.load([hl.samples() / "claude-code", hl.samples() / "codex"], now=NOW)
+        return traces, {key.split("/")[1]: truth[key] | outputs[key] for key in outputs}
+    shared, entries = request.getfixturevalue("shared"), {}
+    for key, entry in json.loads((shared / "recorded/truth.json").read_text()).items():
+        folder = shared / "lobehub/outputs" / key
+        is_streamed = key.startswith("claude") and "no-partials" not in key
+        entries[key.split("/")[1]] = {
+            "expected": entry["expected"],
+            "output_tokens": {
+                sent["id"]: sent["usage"]["output_tokens"]
+                for sent in (entry["requests"] if is_streamed else ())
+                if sent["agent"] == "main" and sent["outcome"] == "complete" and sent["stream"]
+            },
+            "adapted": list(map(json.loads, (folder / "adapted.jsonl").read_bytes().splitlines())),
+            "messages": json.loads((folder / "rows.json").read_text())["messages"],
+        }
+    return request.getfixturevalue("recorded"), entries
 
 
-def test_endings_steps_and_calls_are_true(recorded, truth):
-    steps = recorded.steps.filter(scope="main", state="complete")
-    calls = recorded.tool_calls.filter(scope="main")
+@pytest.fixture(scope="module", params=["samples", "all"])
+def pairs(request):
+    """Each pair's traces, with what is expected of its raw side."""
+    if request.param == "samples":
+        root, file = hl.samples(), DATA / "truth.json"
+    else:
+        root = request.getfixturevalue("shared") / "pairs"
+        file = root / "truth.json"
+    truth = json.loads(file.read_text())
+    keys = [key for key in truth if "turns" in truth[key]["expected"]]
+    assert len(keys) == (3 if request.param == "samples" else 99)
+    traces = hl.load([root / key for key in keys])
+    names = {Path(path).parent: name for name, path in traces.sessions["session", "path"].rows()}
+    return traces, {names[root / key]: truth[key]["expected"] for key in keys}
+
+
+def test_endings_steps_and_calls_are_true(known):
+    traces, truth = known
+    steps = traces.steps.filter(scope="main", state="complete")
+    calls = traces.tool_calls.filter(scope="main")
     found = {
         session: {
             "ending": ending,
             "main_steps": len(steps.filter(session=session)),
             "main_tool_calls": len(calls.filter(session=session)),
         }
-        for session, ending in recorded.sessions["session", "ending"].rows()
+        for session, ending in traces.sessions["session", "ending"].rows()
     }
     assert found == {session: entry["expected"] for session, entry in truth.items()}
 
 
-def test_streamed_steps_have_the_tokens_that_the_model_sent(recorded, truth):
-    sent = {
-        request["id"]: request["usage"]["output_tokens"]
-        for session, entry in truth.items()
-        if entry["key"].startswith("claude") and "no-partials" not in session
-        for request in entry["requests"]
-        if request["agent"] == "main" and request["outcome"] == "complete" and request["stream"]
-    }
-    steps = recorded.steps.filter(pl.col("message_id").is_in(list(sent)))
-    assert len(steps) > 250
+def test_streamed_steps_have_the_tokens_that_the_model_sent(known):
+    traces, truth = known
+    sent = {id: count for entry in truth.values() for id, count in entry["output_tokens"].items()}
+    steps = traces.steps.filter(pl.col("message_id").is_in(list(sent)))
+    assert len(steps) > (250 if len(truth) > 60 else 150)
     assert steps["output_tokens"].to_list() == [sent[id] for id in steps["message_id"]]
-    assert recorded["no-partials"].steps["output_tokens"].is_null().all()
+    assert traces["no-partials"].steps["output_tokens"].is_null().all()
 
 
-def test_frames_equal_lobehubs_output(shared, recorded, truth):
+def test_frames_equal_lobehubs_output(known):
     def without_process_error(row):
         stand_in = row.get("error", {}).get("message", "").startswith("Agent ")
         return row | {"error": "process"} if stand_in else row
 
+    traces, truth = known
     for session, entry in truth.items():
-        folder = shared / "lobehub/outputs" / entry["key"]
-        expected = [json.loads(x) for x in (folder / "adapted.jsonl").read_bytes().splitlines()]
-        adapted = recorded.adapted.filter(session=session)["line", "type", "step_index", "data"]
+        # LobeHub's output was made without the usage of a thread's earlier run.
+        alone = traces.sessions.filter(session=session)["path"].item()
+        frames = hl.load(alone, now=NOW) if "resume" in session else traces
+        adapted = frames.adapted.filter(session=session)["line", "type", "step_index", "data"]
         assert [(*row[:3], json.loads(row[3])) for row in adapted.rows()] == [
-            (event["line"], event["type"], event["stepIndex"], event["data"]) for event in expected
+            (event["line"], event["type"], event["stepIndex"], event["data"])
+            for event in entry["adapted"]
         ], session
-        rows = json.loads((folder / "rows.json").read_text())["messages"]
-        messages = map(json.loads, recorded.messages.filter(session=session)["data"])
-        assert list(map(without_process_error, messages)) == list(map(without_process_error, rows))
+        messages = map(json.loads, frames.messages.filter(session=session)["data"])
+        assert list(map(without_process_error, messages)) == list(
+            map(without_process_error, entry["messages"])
+        )
+
+
+def test_pairs_have_their_endings_and_turns(pairs):
+    traces, truth = pairs
+    for session, expected in truth.items():
+        ending, endings = expected["ending"], expected["turns"]
+        if "`refused` is fair" in expected.get("note", ""):  # a content filter
+            ending, endings = "refused", ["refused"]
+        assert traces.sessions.filter(session=session)["ending", "runs"].row(0) == (ending, 1)
+        turns = traces.turns.filter(session=session)
+        assert turns.filter(origin="prompt")["ending"].to_list() == endings, session
+        ended = turns.filter(pl.col("ending") != "cut_off")
+        lines = [
+            ended.filter(origin=origin)["last_line"].to_list() for origin in ("prompt", "task")
+        ]
+        assert lines[0] == expected["turn_end_lines"][: len(endings)], session
+        assert lines[1] == expected.get("unprompted_turn_end_lines", []), session
+
+
+def test_pairs_have_their_steps_and_calls(pairs):
+    traces, truth = pairs
+    for session, expected in truth.items():
+        calls = traces.tool_calls.filter(pl.col("name") != "todo_list", session=session)
+        main = calls.filter(scope="main")
+        assert Counter(main["outcome"]) == Counter(c["outcome"] for c in expected["tool_calls"])
+        assert set(main["call_id", "call_line", "result_line", "outcome"].rows()) >= {
+            (call["id"], call["line"], call.get("result_line"), call["outcome"])
+            for call in expected["tool_calls"]
+            if "line" in call
+        }, session
+        assert len(calls) - len(main) == expected["subagent_tool_calls_shown"], session
+        states = Counter(traces.steps.filter(session=session, scope="main")["state"])
+        # `codex exec` marks no steps, and its plan counts as a call that one can follow.
+        has_inferred_plan = "todo-plan" in session and "main_steps_inferred" not in expected
+        extra = has_inferred_plan and "infer one more step" in expected.get("note", "")
+        assert states["complete"] == expected["main_steps"] + extra, session
+        assert states["abandoned"] == expected["main_steps_abandoned"], session
+
+
+def test_pairs_have_their_requests(pairs):
+    traces, truth = pairs
+    answers = {"allow": "allowed", "accept": "allowed", None: "unanswered"}
+    for session, expected in truth.items():
+        requests = traces.requests.filter(session=session)
+        asked = requests.filter(pl.col("kind") != "other")
+        assert asked["request_id", "kind", "call_id", "line", "answer"].rows() == [
+            (
+                *(str(one["request_id"]), one["asks_for"], one["call_id"], one["line"]),
+                "answered" if one["asks_for"] == "input" else answers.get(one["answer"], "denied"),
+            )
+            for one in expected["requests_to_host"]
+        ], session
+        assert len(requests) - len(asked) == expected.get("hook_callbacks", 0), session
+
+
+def test_a_pair_that_succeeds_has_no_raw_warning_that_its_truth_does_not_explain(pairs):
+    traces, truth = pairs
+    raw = traces.findings.filter(layer="raw")
+    assert "unknown-event" not in raw["code"]
+    for session, expected in truth.items():
+        explained = {
+            "message-abandoned": expected["main_steps_abandoned"],
+            "tool-unanswered": "stops the subagent in its call" in expected.get("note", ""),
+            "ending-contradicts": set(expected["turns"]) != {"completed"},
+        }
+        warned = raw.filter(pl.col("severity") != "info", session=session)["code"]
+        if expected["ending"] == "completed":
+            assert [code for code in warned if not explained.get(code)] == [], session
 
 
 def test_only_the_known_defects_are_errors(shared, recorded):
@@ -101,12 +210,12 @@ def test_public_traces(shared):
         "interrupt-sigint@codex": ("codex", "cut_off", 1),
         "golden@codex": ("codex", "completed", 2),
         "tool-use.jsonl@codex-app-server": ("codex", "completed", 1),
-        "pong@opencode": ("opencode", None, None),
+        "pong@opencode": ("opencode", "completed", 0),
         "tool-use.jsonl@grok": (None, None, None),
     }
     assert {name: found.get(name) for name in expected} == expected
     unchecked = sessions.filter(pl.col("ending").is_null())
-    assert unchecked["verdict"].to_list() == ["not checked"] * 2
+    assert unchecked["verdict"].to_list() == ["not checked"]
 
 
 def test_every_fault_is_found_in_its_layer_and_place(shared):

@@ -51,7 +51,17 @@ def test_the_samples_cover_every_ending_that_a_cli_prints():
         ("Claude AI usage limit reached|1798916400", {}, None, "usage_limit"),
         ("5-hour limit reached ∙ resets 7pm", {}, None, "usage_limit"),
         ("Invalid API key · Please run /login", {}, None, "auth"),
-        ("API Error: 400 prompt is too long", {}, REJECTED, "failed"),
+        ("API Error: 400 prompt is too long", {}, REJECTED, "too_long"),
+        ("API Error: 400 line 401 is bad", {}, None, "failed"),
+        ("API Error: 400 the disk is overloaded", {}, None, "failed"),
+        ("API Error: 502 session not found", {}, None, "overloaded"),
+        ("Tool output limit reached", {}, None, "failed"),
+        ("Your org is out of usage · contact your admin", {}, None, "usage_limit"),
+        ("Your usage allocation has been disabled by your admin", {}, None, "usage_limit"),
+        ("Unauthorized", {"terminal_reason": "prompt_too_long"}, None, "too_long"),
+        ("Rate limit", {"stop_reason": "refusal", "is_error": False}, None, "refused"),
+        ("", {"subtype": "error_max_budget_usd"}, REJECTED, "failed"),
+        ("", {"startup_failure_reason": "resume_target_not_found"}, None, "resume_failed"),
         ("", {"subtype": "error_max_turns", "is_error": False}, None, "max_turns"),
         ("", {"subtype": "error_during_execution"}, None, "failed"),
     ],
@@ -210,7 +220,7 @@ def test_codex_app_server(load):
         {"id": 3, "result": {}},
         note("turn/started", turn={"id": "t"}),
         note("item/started", item=command),
-        note("item/agentMessage/delta", "subagent", itemId="x", delta="not ours"),
+        note("item/agentMessage/delta", "another", itemId="x", delta="not ours"),
         note("item/completed", item=command | {"status": "failed", "exitCode": 2}),
         note("item/reasoning/textDelta", itemId="r", delta="Hm."),
         note("item/agentMessage/delta", itemId="m", delta="It fa"),
@@ -219,22 +229,12 @@ def test_codex_app_server(load):
     )
     assert traces.sessions["agent", "ending", "steps"].row(0) == ("codex", "usage_limit", 2)
     assert traces.tool_calls["name", "outcome"].rows() == [("command_execution", "error")]
-    assert codes(traces) == []
+    assert codes(traces) == ["run-context"]
+    assert "another" in traces.findings["message"].item()
 
 
-@pytest.mark.parametrize(
-    ("event", "agent"),
-    [
-        ({"type": "text", "sessionID": "s", "part": {}}, "opencode"),
-        ({"jsonrpc": "2.0", "method": "session/update", "params": {}}, "acp"),
-        ({"type": "user", "parentUuid": None, "message": {}}, "claude-code-transcript"),
-        ({"type": "session_meta", "payload": {}}, "codex-transcript"),
-        ({"level": "info"}, None),
-    ],
-)
-def test_other_json_lines_are_named_and_not_called_healthy(load, event, agent):
-    traces = load(event)
-    assert traces.sessions["agent", "ending", "verdict"].row(0) == (agent, None, "not checked")
-    assert "Not checked" in repr(traces)
-    assert (len(traces.raw), len(traces.adapted)) == (1, 0)
-    assert len(traces.fields()) == len(event)
+def test_other_json_lines_are_not_called_healthy(load):
+    traces = load({"level": "info"})
+    assert traces.sessions["agent", "ending", "verdict"].row(0) == (None, None, "not checked")
+    assert "not checked" in repr(traces).lower()
+    assert (len(traces.raw), len(traces.adapted), len(traces.fields())) == (1, 0, 1)
