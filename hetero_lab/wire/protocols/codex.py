@@ -37,12 +37,12 @@ _ARGUMENTS = {
     "mcp_tool_call": "arguments",
     "dynamic_tool_call": "arguments",
 }
-_USAGE_KEYS = (
+USAGE_KEYS = (
     *("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens"),
     "reasoning_output_tokens",
 )
 WORDS = Words(
-    keys=" ".join(_USAGE_KEYS)
+    keys=" ".join(USAGE_KEYS)
     + """
         Err Ok action agents_states aggregated_output arguments changes code command completed
         content data delta diff error exit_code id isError item itemId item_id items kind message
@@ -330,7 +330,7 @@ class CodexReader(ItemReader):
     def _on_turn_completed(self, line: int, value: Object) -> None:
         stopped = value.get("reason") == "interrupted"
         counts = as_object(value.get("usage"))
-        usage = Usage(line, *(as_count(counts.get(key)) for key in _USAGE_KEYS)) if counts else None
+        usage = Usage(line, *(as_count(counts.get(key)) for key in USAGE_KEYS)) if counts else None
         self._end_turn(Terminal(line, "interrupted" if stopped else "completed", usage=usage))
         while self._todo_lists:
             self._todo_lists.pop().firm_outcome = not stopped

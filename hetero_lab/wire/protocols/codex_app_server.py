@@ -464,7 +464,7 @@ class AppServerReader(ItemReader, JsonRpcReader):
 
     def _on_error(self, line: int, params: Object) -> None:
         thread, error = self._thread, as_object(params.get("error"))
-        failure = _failure(line, error, self._status)
+        failure = failure_of(line, error, self._status)
         details = as_text(error.get("additionalDetails")) or ""
         step, content = thread.step, self._facts.content
         is_cut = not thread.boundary or "Incomplete response" in failure.text + details
@@ -474,7 +474,7 @@ class AppServerReader(ItemReader, JsonRpcReader):
             self._facts.remarks.append(Incident(line, failure.text))
         elif params.get("willRetry"):
             self._facts.retries.append(Incident(line, failure.text))
-            self._status = _failure(line, error, None).status
+            self._status = failure_of(line, error, None).status
         elif self._in_turn or not self._facts.turns:
             self._end_turn(failure)
 
@@ -485,7 +485,7 @@ class AppServerReader(ItemReader, JsonRpcReader):
         last = facts.turns[-1] if facts.turns else self._begin_turn(line)
         said = last.terminal  # by an error line
         if status == "failed" and (turn.get("error") or not said):
-            failure = _failure(line, as_object(turn.get("error")), self._status)
+            failure = failure_of(line, as_object(turn.get("error")), self._status)
             terminal = failure._replace(first_said=said.line if said else None)
         elif status in ("interrupted", "completed"):
             terminal = Terminal(line, status, usage=self._usage)
@@ -517,7 +517,7 @@ def _usage(line: int, counts: object) -> Usage:
     return Usage(line, *(as_count(as_object(counts).get(key)) for key in _USAGE_KEYS))
 
 
-def _failure(line: int, error: Object, retried_status: int | None) -> Terminal:
+def failure_of(line: int, error: Object, retried_status: int | None) -> Terminal:
     """Some versions give the status in the retries alone."""
     text, info = as_text(error.get("message")) or "", error.get("codexErrorInfo")
     name, details = next(iter(as_object(info).items()), (as_text(info) or "", None))

@@ -9,8 +9,8 @@ from hetero_lab._util.values import Object, as_count, as_object, as_text, object
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Call, Incident, Passage, Step, Terminal, Todo, Usage
 from hetero_lab.wire.protocol import Lines
-from hetero_lab.wire.protocols.codex import _USAGE_KEYS, WORDS
-from hetero_lab.wire.protocols.codex_app_server import _failure
+from hetero_lab.wire.protocols.codex import USAGE_KEYS, WORDS
+from hetero_lab.wire.protocols.codex_app_server import failure_of
 from hetero_lab.wire.protocols.transcript import TranscriptReader
 from hetero_lab.wire.reader import NEW_RUN, WireReader, text_and_attachments
 
@@ -271,7 +271,7 @@ class CodexTranscriptReader(TranscriptReader):
         elif thread.scope != MAIN:
             return
         elif kind == "error":
-            self._error = _failure(line, _in_camel_case(event), None)
+            self._error = failure_of(line, _in_camel_case(event), None)
             self._facts.errors.append(Incident(line, self._error.text))
         elif kind in ("turn_aborted", "task_complete"):
             self._reopen_turn()
@@ -292,7 +292,7 @@ class CodexTranscriptReader(TranscriptReader):
             return Terminal(line, "interrupted", as_text(event.get("reason")) or "")
         misleads = "the event is task_complete although the turn failed"
         if error := as_object(event.get("error")):
-            return _failure(line, _in_camel_case(error), None)._replace(contradiction=misleads)
+            return failure_of(line, _in_camel_case(error), None)._replace(contradiction=misleads)
         step, turn = self._thread.step, self._open_turn(line)
         has_replied = step and step.turn is turn and not self._thread.has_calls
         if event.get("last_agent_message") is None or self._error:
@@ -306,7 +306,7 @@ class CodexTranscriptReader(TranscriptReader):
     def _on_usage(self, line: int, counts: object, response_id: str | None) -> None:
         thread = self._thread
         if thread.step and thread.step.usage is None:
-            thread.step.usage = Usage(line, *map(as_count, map(as_object(counts).get, _USAGE_KEYS)))
+            thread.step.usage = Usage(line, *map(as_count, map(as_object(counts).get, USAGE_KEYS)))
             thread.step.message_id, thread.step.last_line = response_id, line
             thread.boundary = "the usage of the previous response has been recorded"
 
