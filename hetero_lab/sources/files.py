@@ -86,6 +86,8 @@ class File(NamedTuple):
 
     def read(self) -> bytes:
         """Return the bytes of this file alone."""
+        if self.content is not None and not self.content.startswith(_GZIP_MAGIC):
+            return self.content[self.start : self.end]
         return b"".join(self._chunks())
 
     def text(self) -> str:
