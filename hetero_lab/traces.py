@@ -231,31 +231,31 @@ class Traces:
     # Widgets
 
     def explore(self, **selection: Any) -> Workbench:
-        """The workbench, open on the first error.
+        """Open the workbench on the first error, or else where the run ended.
 
         It takes, and keeps as attributes, `tab` and all that the other widgets take.
         """
         from hetero_lab.widgets.views import Workbench
 
-        return Workbench(self, **selection)
+        return Workbench(self._corpus, **selection)
 
     def stepper(self, **selection: Any) -> Stepper:
-        """Raw lines, events and chat. Takes `session`, `line`, `follow` and `follow_latest`."""
+        """Show lines, events and chat. It takes `session`, `line`, `follow` and `follow_latest`."""
         from hetero_lab.widgets.views import Stepper
 
-        return Stepper(self, **selection)
+        return Stepper(self._corpus, **selection)
 
     def joins(self, **selection: Any) -> Joins:
-        """Tool calls, hop by hop. Takes `session`, `call_id` and `broken_only`."""
+        """Show the tool calls, hop by hop. It takes `session`, `call_id` and `broken_only`."""
         from hetero_lab.widgets.views import Joins
 
-        return Joins(self, **selection)
+        return Joins(self._corpus, **selection)
 
     def field_explorer(self, field: str = "", by: By = None, **selection: Any) -> FieldExplorer:
         """`cooccur` as a heat table; and `audit`, given `rule`, `truth`, `at` and `where`."""
         from hetero_lab.widgets.views import FieldExplorer
 
-        return FieldExplorer(self, field=field, by=by or [], **selection)
+        return FieldExplorer(self._corpus, field=field, by=by or [], **selection)
 
     # From a finding to a fix
 

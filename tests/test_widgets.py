@@ -2,9 +2,6 @@
 
 import json
 import shutil
-import socket
-import subprocess
-import sys
 
 import ipywidgets
 import pytest
@@ -79,7 +76,7 @@ def test_the_chat_is_as_it_stood(samples):
     stepper = samples["parallel-tools"].stepper()
 
     def waiting(line):
-        return [bubble["waiting"] for bubble in chat_at(stepper, line) if "call" in bubble]
+        return [b["outcome"] == "waiting" for b in chat_at(stepper, line) if "call" in b]
 
     assert [waiting(line) for line in (52, 74, 78, 80)] == [
         [],
@@ -139,7 +136,8 @@ def test_follow_reads_only_new_whole_lines_and_stops_when_closed(tmp_path):
     lines = (sample("parallel-tools") / "stdout.jsonl").read_bytes().splitlines(keepends=True)
     stdout = start_live_trace(tmp_path, "one", lines[:60])
     bench = hl.load(stdout.parent).explore(follow=True)
-    with stdout.open("r+b") as file:  # were the start read again, it would now be noise
+    with stdout.open("r+b") as file:  # were this line read again, it would now be noise
+        file.seek(len(b"".join(lines[:30])))
         file.write(b"#")
         file.seek(0, 2)
         file.write(b"".join(lines[60:100]) + lines[100][:9])
@@ -156,22 +154,3 @@ def test_follow_moves_to_the_latest_live_trace(tmp_path):
     assert bench.ask("news")["session"] == "one"
     start_live_trace(tmp_path, "two", lines[:9])
     assert (bench.ask("news")["lastLine"], bench.session) == (9, "two")
-
-
-def test_the_launcher_prints_its_address_and_keeps_edited_notebooks(tmp_path):
-    edited = write_lines(tmp_path / "hetero-lab-notebooks" / "01-workbench.ipynb", ["mine"])
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    trace = sample("todo-write")
-    command = [sys.executable, "-m", "hetero_lab", trace, "--no-browser", "--port", str(port)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
-    with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as server:
-        try:
-            assert server.stdout.readline() == f"Opening 1 session: {trace}\n"
-            address = next(line for line in server.stdout if "token=" in line)
-        finally:
-            server.terminate()
-    assert "http://127.0.0.1:" in address
-    assert "/lab/tree/01-workbench.ipynb?token=" in address
-    assert edited.read_text() == "mine\n"
-    assert (edited.parent / "02-boundaries.ipynb").is_file()

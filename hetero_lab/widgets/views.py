@@ -1,4 +1,4 @@
-"""The workbench, and its parts as widgets of their own. Each has a text form that repeats."""
+"""These are the workbench and its parts. Each prints as text that is the same in every run."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,9 +8,8 @@ import traitlets
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.terminal import safe
 from hetero_lab._util.values import Object, cut
-from hetero_lab.pipeline.report import report
+from hetero_lab.pipeline.verdict import report
 from hetero_lab.widgets.base import TraceWidget
-from hetero_lab.widgets.model.joins import HOPS
 
 TABS = ("steps", "calls", "fields", "findings", "spawn")
 
@@ -24,7 +23,7 @@ def _parts(*names: str) -> Any:
 
 
 class Stepper(TraceWidget):
-    """Raw lines, their events and the chat, on one cursor."""
+    """It shows raw lines, their events and the chat, with one cursor."""
 
     _parts = _parts("header", "timeline", "panes", "inspector")
 
@@ -40,7 +39,7 @@ class Stepper(TraceWidget):
 
 
 class Joins(TraceWidget):
-    """Each tool call, hop by hop from the wire to its row."""
+    """It shows each tool call, hop by hop from the wire to the app."""
 
     _parts = _parts("header", "calls", "inspector")
 
@@ -48,14 +47,14 @@ class Joins(TraceWidget):
 
     def __repr__(self) -> str:
         calls = self.ask("calls", broken=self.broken_only)
-        table = [("tool", *HOPS)] + [
+        table = [("tool", *calls["hops"])] + [
             (row["name"], *map(_hop_cell, row["hops"])) for row in calls["rows"]
         ]
         return _text(self, _listed(table, calls["count"]))
 
 
 class FieldExplorer(TraceWidget):
-    """A field against the state that it occurs in, and a rule against the truth."""
+    """It counts where a field occurs, and tests a rule against the truth."""
 
     _parts = _parts("fields", "inspector")
 
@@ -64,7 +63,7 @@ class FieldExplorer(TraceWidget):
     rule = traitlets.Unicode().tag(sync=True)
     truth = traitlets.Unicode().tag(sync=True)
     where = traitlets.Unicode().tag(sync=True)
-    at = traitlets.Enum(["event", "ending"], "event").tag(sync=True)
+    at = traitlets.Enum(["event", "ending"], None, allow_none=True).tag(sync=True)
 
     def __repr__(self) -> str:
         try:
@@ -79,7 +78,7 @@ class FieldExplorer(TraceWidget):
                 (*("(absent)" if v is None else v for v in row["labels"]), *map(str, row["counts"]))
                 for row in heat["rows"]
             ]
-            yield from (heat["python"], *_listed(table, heat["count"]))
+            yield from (heat["python"], *_listed(table, heat["count"]), *heat["notes"])
         if self.rule and self.truth:
             audit = self.ask(
                 "audit", rule=self.rule, truth=self.truth, at=self.at, where=self.where
@@ -88,7 +87,7 @@ class FieldExplorer(TraceWidget):
 
 
 class Workbench(Stepper, Joins, FieldExplorer):
-    """One screen that shows what broke, and where."""
+    """It shows on one screen what broke, and where."""
 
     _parts = _parts("header", "timeline", "panes", "inspector", *TABS)
 
@@ -96,7 +95,7 @@ class Workbench(Stepper, Joins, FieldExplorer):
 
 
 def _text(widget: TraceWidget, lines: Sequence[str]) -> str:
-    verdict = report([widget._about(widget.session or "").snapshot.summary])
+    verdict = report([widget._index.summary])
     return "\n".join([verdict, "", *map(safe, lines)]).rstrip()
 
 

@@ -1,4 +1,5 @@
-// The one cursor that all views share. Events: "session", "moment" and "notice".
+// The one cursor that all views share.
+// Events: "session", "moment", "match", "tailing", "stale" and "notice".
 
 import { Moments } from "./moments.js";
 import { Pages } from "./pages.js";
@@ -10,8 +11,11 @@ export class Cursor extends EventTarget {
   overview = null;
   moment = null;
   folded = true;
-  /** Whether the chat shows the rows as finally saved, rather than as they stood. */
-  saved = false;
+  /** Which chat is shown: "shown", "saved" or "wire". */
+  view = "shown";
+  /** Whether the cursor goes to each new last line. Anything that the user does stops that. */
+  isTailing = false;
+  isTravelling = false;
   /** The chat row that the inspector shows, if one was picked. */
   rowId = null;
   report = (problem) => this.emit("notice", { text: problem.message, isProblem: true });
@@ -19,7 +23,7 @@ export class Cursor extends EventTarget {
   #kernel;
   #moments = null;
   #ticket = 0;
-  #isTravelling = false;
+  #isBehind = false; // the session has changed since the moment was fetched
   #queued = [];
   #lastMove = "row+";
 
@@ -30,10 +34,6 @@ export class Cursor extends EventTarget {
 
   get session() {
     return this.overview?.session ?? null;
-  }
-
-  get isAtEnd() {
-    return this.moment?.moves["line+"] === undefined;
   }
 
   on(name, listener) {
@@ -48,21 +48,44 @@ export class Cursor extends EventTarget {
     return this.#kernel.ask(question, { session: this.session, ...given });
   }
 
-  /** Without a line, on the session's first error. */
-  open(session, line) {
-    if (session === this.session) return this.goTo(line ?? this.overview.landing);
-    return this.#travel(async (isCurrent) => {
+  /** Without a line, it opens where Python says that the user should look. */
+  open(session, line, { tail = false } = {}) {
+    if (session === this.session && this.moment) return this.goTo(line ?? this.overview.landing);
+    const arrival = this.#travel(async (isCurrent) => {
       const overview = await this.ask("overview", { session });
       if (!isCurrent()) return null;
       this.#adopt(overview);
-      return this.#moments.atLine(line ?? overview.landing ?? 0);
+      return this.#moments.atLine(tail ? overview.lastLine : (line ?? overview.landing ?? 0));
     });
+    if (tail) this.setTailing(true);
+    return arrival;
   }
 
-  /** Take up a session that has grown, or its successor. */
-  update(overview, line) {
+  /** Takes up a session that has changed. No move of the user's is lost or undone by it. */
+  update(overview) {
+    if (overview.session !== this.session || overview.version <= this.overview.version) return;
     this.#adopt(overview);
-    return this.goTo(line);
+    this.#isBehind = true;
+    return this.#catchUp();
+  }
+
+  /** After a reload, the old verdict is greyed out until there is a new one. */
+  async checkForChanges() {
+    if (!this.session) return;
+    this.emit("stale", true);
+    try {
+      await this.update(await this.ask("overview"));
+      this.emit("stale", false);
+    } catch (problem) {
+      this.report(problem);
+    }
+  }
+
+  setTailing(isTailing) {
+    if (isTailing === this.isTailing) return;
+    this.isTailing = isTailing;
+    this.emit("tailing");
+    if (isTailing) this.#catchUp().catch(this.report);
   }
 
   goTo(line, rowId = null) {
@@ -73,14 +96,18 @@ export class Cursor extends EventTarget {
     const held = this.#moments.held(record);
     if (!held) return this.#travel(() => this.#moments.atRecord(record));
     this.#ticket++;
+    this.setTailing(false);
     return this.#arrive(held, null);
   }
 
   /** Such as "row+" or "step-". */
   move(name) {
-    if (this.#isTravelling) {
+    if (this.isTravelling) {
       if (this.#queued.length < MOST_QUEUED) this.#queued.push(name);
-    } else if (this.moment?.moves[name] !== undefined) {
+    } else if (this.moment?.moves[name] === undefined) {
+      // The move may have become possible with the lines that have just arrived.
+      if (this.#isBehind) this.#travel(() => this.#momentAfter(name));
+    } else {
       this.#lastMove = name;
       this.goToRecord(this.moment.moves[name]);
     }
@@ -88,42 +115,70 @@ export class Cursor extends EventTarget {
 
   search(text, backwards) {
     return this.#travel(async () => {
-      const record = await this.ask("search", { text, backwards, record: this.moment.record });
-      if (record !== null) return this.#moments.atRecord(record);
-      this.emit("notice", { text: `No line holds “${text}”.` });
-      return null;
+      const match = await this.ask("search", { text, backwards, record: this.moment.record });
+      const moment = match && (await this.#moments.atRecord(match.record));
+      this.emit("match", { text, match });
+      return moment;
     });
   }
 
   inspect(rowId) {
+    this.#ticket += !this.isTravelling;
+    this.setTailing(false);
     this.rowId = rowId;
-    this.emit("moment");
+    this.emit("moment", { picked: true });
   }
 
-  /** `name` is "folded" or "saved". */
-  toggle(name) {
+  /** `name` is "folded" or "view". */
+  set(name, value) {
     if (!this.moment) return;
-    this[name] = !this[name];
-    this.#startOver(name === "saved");
+    const { isTailing } = this;
+    this[name] = value;
+    this.#startOver(name === "view");
     this.goToRecord(this.moment.record);
+    this.setTailing(isTailing);
+  }
+
+  async #momentAfter(move) {
+    const moments = this.#moments;
+    const record = (await moments.atRecord(this.moment.record)).moves[move];
+    return record === undefined ? null : moments.atRecord(record);
   }
 
   #adopt(overview) {
     const grown = overview.session === this.session;
+    const { views, error } = overview;
+    const couldChoose = grown && this.overview.views.length > 0;
     this.overview = overview;
-    if (!grown) {
-      this.moment = null;
-      this.saved = overview.error?.layer === "persistence";
+    if (!grown) this.moment = null;
+    if (!couldChoose || !views.includes(this.view)) {
+      const isSaved = error?.layer === "persistence" && views.includes("saved");
+      this.view = isSaved ? "saved" : (views[0] ?? "shown");
     }
     this.#startOver(grown);
     this.emit("session", { grown });
   }
 
+  /** This gives way to any move of the user's, and is tried again when that has arrived. */
+  async #catchUp() {
+    if (this.isTravelling || !this.moment) return;
+    const [ticket, moments, isTailing] = [this.#ticket, this.#moments, this.isTailing];
+    const moment = await (isTailing
+      ? moments.atLine(this.overview.lastLine)
+      : moments.atRecord(this.moment.record));
+    if (ticket !== this.#ticket || moments !== this.#moments) return;
+    if (isTailing !== this.isTailing) return this.#catchUp();
+    this.#isBehind = false;
+    const stays = !isTailing && moment.record === this.moment.record;
+    Object.assign(this, { moment, rowId: stays ? this.rowId : null });
+    this.emit("moment", { stays });
+  }
+
   #startOver(grown) {
-    const { session, folded, saved } = this;
+    const { session, folded, view } = this;
     this.lines.reset((start) => this.ask("lines", { session, start, folded }), { grown });
     this.#moments?.retire();
-    const settings = { session, folded, saved, reach: REACH };
+    const settings = { session, folded, view, reach: REACH };
     this.#moments = new Moments(
       (given) => this.ask("moments", { ...settings, ...given }),
       this.lines,
@@ -134,22 +189,25 @@ export class Cursor extends EventTarget {
   async #travel(find, rowId = null) {
     const ticket = ++this.#ticket;
     const isCurrent = () => ticket === this.#ticket;
-    this.#isTravelling = true;
+    this.isTravelling = true;
+    if (this.moment) this.setTailing(false);
     const moment = await find(isCurrent).catch((problem) => {
       if (isCurrent()) this.report(problem);
     });
     if (!isCurrent()) return;
     if (moment) return this.#arrive(moment, rowId);
-    this.#isTravelling = false;
+    this.isTravelling = false;
     this.#queued = [];
+    if (this.#isBehind) await this.#catchUp().catch(this.report);
   }
 
   #arrive(moment, rowId) {
     Object.assign(this, { moment, rowId });
-    this.#isTravelling = false;
-    this.emit("moment");
-    while (this.#queued.length && !this.#isTravelling) this.move(this.#queued.shift());
-    if (this.#isTravelling) return;
+    this.isTravelling = false;
+    this.emit("moment", {});
+    while (this.#queued.length && !this.isTravelling) this.move(this.#queued.shift());
+    if (this.isTravelling) return;
+    if (this.#isBehind || this.isTailing) this.#catchUp().catch(this.report);
     this.#moments.prefetch(this.moment, this.#lastMove).catch(this.report);
   }
 }

@@ -37,9 +37,25 @@ export function fill(parent, ...children) {
   return parent;
 }
 
+/** For a link that gives way to what it stood for. */
+export function replace(element, ...children) {
+  if (element.contains(document.activeElement)) takeFocus(element);
+  element.replaceWith(...present(children));
+}
+
+/** Draws only when the data has changed, so that a click or a selection under way is not lost. */
+export function onlyIfChanged(draw) {
+  let drawn;
+  return (data) => {
+    const spelt = JSON.stringify(data);
+    if (spelt !== drawn) draw(data);
+    drawn = spelt;
+  };
+}
+
 /** Back to the widget that holds this element, where the keys work. */
 export function takeFocus(element) {
-  element.closest(".hl-root").focus({ preventScroll: true });
+  element.closest(".hl-root")?.focus({ preventScroll: true });
 }
 
 /** A click does not also count as one on the row around it. */
@@ -49,6 +65,21 @@ export function button(selector, label, title, act, properties) {
     act(event);
   };
   return el(`button${selector}`, { type: "button", title, onclick, ...properties }, label);
+}
+
+export function enter(box) {
+  box.focus();
+  box.select();
+}
+
+/** Enter hands the keys back to the widget. */
+export function onEnter(box, act) {
+  box.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    event.stopPropagation();
+    takeFocus(box);
+    act(event);
+  };
 }
 
 export function press(element, isPressed) {

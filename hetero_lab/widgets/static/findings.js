@@ -5,7 +5,7 @@ import { sessionTable } from "./session-table.js";
 import { text } from "./table.js";
 
 const COLUMNS = [
-  ["Finding", "170px"],
+  ["Finding", "minmax(130px, 0.3fr)"],
   ["Layer", "76px"],
   ["Line", "52px", { right: true }],
   ["Evidence, and what to check", "minmax(0, 1fr)"],
@@ -29,7 +29,7 @@ export function findings({ cursor }) {
         : cursor.emit("notice", { text: `${row.message}\n${row.hint}` }),
     isCurrent: (row) => row.line === cursor.moment?.line,
     empty: () => "No findings.",
-  }).element;
+  }).table.element;
 }
 
 export function findingDetails(finding, cursor) {
@@ -45,9 +45,13 @@ export function findingDetails(finding, cursor) {
 }
 
 function fixtureButton({ code, line, severity }, cursor) {
+  // Python writes one fixture for a finding, however often it is asked.
   const write = async () => {
+    const { session } = cursor;
     cursor.emit("notice", { text: `Shrinking the trace for ${code}…`, stays: true });
-    cursor.emit("notice", { text: await cursor.ask("fixture", { code, line }), stays: true });
+    const answer = await cursor.ask("fixture", { code, line });
+    const text = session === cursor.session ? answer : `For ${session}:\n${answer}`;
+    cursor.emit("notice", { text, stays: true });
   };
   const title = "Write a minimal scrubbed trace and a failing test, under fixtures/";
   return (

@@ -1,6 +1,6 @@
 // Which session this is, and the verdict on it.
 
-import { button, el, fill, press } from "./dom.js";
+import { button, el, figure, fill, onlyIfChanged, press } from "./dom.js";
 import { sessionPicker } from "./sessions.js";
 import { save } from "./sync.js";
 
@@ -17,11 +17,18 @@ export function header({ model, cursor, commands }) {
   const name = button(".session", "…", "Choose a session (s)", () => commands.sessions());
   const about = el("span.about");
   const verdict = el(".verdict");
-  const following = button("", "Follow", "Tail this session (t)", () => commands.follow());
+  const unchecked = el("span.dim.unchecked");
+  const following = button("", "Follow", "Show new lines as they are written (t)", () =>
+    commands.follow(),
+  );
   const latest = button("", "Latest", "Follow, and move to each new live trace", () =>
     save(model, { follow: true, follow_latest: !model.get("follow_latest") }),
   );
   commands.sessions = picker.toggle;
+  commands.reload = async () => {
+    cursor.emit("stale", true);
+    await cursor.ask("reload").then(() => cursor.checkForChanges(), cursor.report);
+  };
   commands.follow = () => save(model, { follow: !model.get("follow"), follow_latest: false });
 
   const drawSwitches = () => {
@@ -31,32 +38,38 @@ export function header({ model, cursor, commands }) {
   model.on("change:follow", drawSwitches);
   model.on("change:follow_latest", drawSwitches);
   drawSwitches();
+  const drawName = onlyIfChanged((session) => fill(name, el("span", null, session), "▾"));
+  const drawVerdict = onlyIfChanged(({ status, layers, ...said }) => {
+    verdict.dataset.status = status;
+    fill(verdict, el(".layers", null, layers.map(layer)), headline(said, cursor), unchecked);
+  });
   cursor.on("session", () => {
     const { overview } = cursor;
-    fill(name, el("span", null, overview.session), "▾");
+    const { status, layers, error, headline, checkedTo, lastLine } = overview;
+    drawName(overview.session);
     fill(about, overview.about).title = overview.path;
     following.disabled = latest.disabled = !overview.canGrow;
-    verdict.dataset.status = overview.status;
-    fill(verdict, el(".layers", null, overview.layers.map(layer)), headline(cursor));
+    const isBehind = checkedTo < lastLine;
+    fill(unchecked, isBehind && `Checked up to line ${figure(checkedTo)}`);
+    drawVerdict({ status, layers, error, headline });
   });
 
   const tools = [
     following,
     latest,
+    button("", "Reload", "Read the traces and your code again (R)", () => commands.reload()),
     button("", "Full screen", "Fill the screen (m)", () => commands.fullScreen()),
     button("", "?", "Keys (?)", () => commands.help()),
   ];
   return el(".header", null, el(".bar", null, name, about, tools), verdict, picker.element);
 }
 
-function layer({ text, origin, errors }) {
-  const status = errors ? "broken" : origin === "not checked" ? origin : "holds";
+function layer({ text, origin, status }) {
   return el("span.layer", { title: ORIGINS[origin], "data-status": status }, text);
 }
 
-function headline(cursor) {
-  const { error, headline } = cursor.overview;
-  if (!error) return el(".headline", null, headline);
+function headline({ error, headline }, cursor) {
+  if (!error) return el(".headline", { title: headline }, headline);
   const place = error.line ? `${error.code} at line ${error.line} →` : error.code;
   const link = button(".link", place, "Go to the first error", () => cursor.open(cursor.session));
   return el(".headline", { title: error.message }, link, " ", error.message);

@@ -1,10 +1,8 @@
 // The record under the cursor, with its findings, and its events or a chat row.
 
-import { button, counted, el, figure, fill, press } from "./dom.js";
+import { button, counted, el, figure, fill, onlyIfChanged, press } from "./dom.js";
 import { findingDetails } from "./findings.js";
 import { tree } from "./tree.js";
-
-const ACCOMPANYING = /^tool_start|^\w+_end\b/; // these repeat another event, and start closed
 
 export function inspector({ cursor, commands }) {
   let isUntouched = false;
@@ -32,46 +30,58 @@ export function inspector({ cursor, commands }) {
     return place;
   }
 
-  function event({ seq, name, placed, tree: root }, _, all) {
+  function event({ seq, name, detail, tone, placed, tree: root }, _, all) {
     const source = { kind: "event", record: cursor.moment.record, key: seq };
     const where = placed ? "" : " · no line of its own";
     const title = el(
       "summary",
       null,
-      el("b", null, name),
+      el("b", null, `${name} ${detail}`.trim()),
       el("span.dim", null, ` seq ${seq}${where}`),
     );
     return el(
       "details",
-      { open: all.length === 1 || !ACCOMPANYING.test(name) },
+      { open: all.length === 1 || tone !== "minor" },
       title,
       el(".branch", null, tree(root, source, cursor)),
     );
   }
 
-  function draw() {
-    const { moment, rowId, saved } = cursor;
-    const at = { record: moment.record };
-    element.hidden = false;
+  // What has not changed is left alone, with its scroll position and whatever was opened in it.
+  const drawRecord = onlyIfChanged(({ record: at, line, bytes, tree: root }) => {
     press(untouched, isUntouched);
-    fill(
-      recordTitle,
-      moment.line ? `Line ${moment.line} · ${counted(moment.bytes, "byte")}` : "No line",
-    );
+    fill(recordTitle, line ? `Line ${line} · ${counted(bytes, "byte")}` : "No line");
     recordTitle.title = cursor.session;
-    const parsed = () => tree(moment.tree, { kind: "record", ...at }, cursor, commands.tabulate);
-    fill(record, moment.tree && (isUntouched ? fetched({ kind: "text", ...at }) : parsed()));
-    const findings = moment.findings.map((finding) => findingDetails(finding, cursor));
+    const parsed = () => tree(root, { kind: "record", record: at }, cursor, commands.tabulate);
+    fill(record, root && (isUntouched ? fetched({ kind: "text", record: at }) : parsed()));
+    record.scrollTop = 0;
+  });
+
+  const drawOther = onlyIfChanged(({ record, rowId, view, events, moreEvents, ...rest }) => {
+    const count = rest.findings.length + rest.moreFindings;
+    const findings = [
+      rest.findings.map((finding) => findingDetails(finding, cursor)),
+      rest.moreFindings > 0 && el(".empty", null, `${rest.moreFindings} more are under Findings.`),
+    ];
     if (rowId) {
-      fill(otherTitle, `Row ${rowId}`);
-      fill(other, findings, fetched({ kind: "row", ...at, key: rowId, saved }));
+      fill(otherTitle, `Bubble ${rowId}`);
+      fill(other, findings, fetched({ kind: "row", record, key: rowId, view }));
     } else {
-      const events = counted(moment.events.length + moment.moreEvents, "event");
-      fill(otherTitle, findings.length > 0 && `${counted(findings.length, "finding")} · `, events);
-      const more = moment.moreEvents > 0 && `${figure(moment.moreEvents)} more are in t.adapted.`;
-      fill(other, findings, moment.events.map(event), more && el(".empty", null, more));
+      const all = counted(events.length + moreEvents, "event");
+      fill(otherTitle, count > 0 && `${counted(count, "finding")} · `, all);
+      const more = moreEvents > 0 && `${figure(moreEvents)} more are in t.adapted.`;
+      fill(other, findings, events.map(event), more && el(".empty", null, more));
     }
-    record.scrollTop = other.scrollTop = 0;
+    other.scrollTop = 0;
+  });
+
+  function draw() {
+    const { moment, session, rowId, view } = cursor;
+    const { record, line, bytes, tree, findings, moreFindings, events, moreEvents } = moment;
+    const bubble = rowId && moment.chat?.bubbles.find((data) => JSON.parse(data).id === rowId);
+    element.hidden = false;
+    drawRecord({ session, record, line, bytes, tree, isUntouched });
+    drawOther({ session, record, rowId, view, bubble, findings, moreFindings, events, moreEvents });
   }
 
   cursor.on("moment", draw);

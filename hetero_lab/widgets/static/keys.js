@@ -9,30 +9,37 @@ const LABELS = { ArrowDown: "↓", ArrowUp: "↑", ArrowRight: "→", ArrowLeft:
 const BINDINGS = [
   ["Next, previous row", "move", { j: "row+", k: "row-", ArrowDown: "row+", ArrowUp: "row-" }],
   ["Next, previous line, also within a fold", "move", { ArrowRight: "line+", ArrowLeft: "line-" }],
+  ["Next, previous start or end of a turn", "move", { "}": "turn+", "{": "turn-" }],
   ["Next, previous step boundary", "move", { "]": "step+", "[": "step-" }],
   ["Next, previous tool call or result", "move", { c: "call+", C: "call-" }],
   ["Next, previous finding", "move", { f: "finding+", F: "finding-" }],
   ["A screen down, up", "page", { PageDown: 1, PageUp: -1 }],
   ["First, last line", "edge", { Home: "first", End: "last" }],
   ["Go to a line", "goTo", { g: null }],
-  ["Search the raw lines", "search", { "/": null }],
+  ["Search the lines and events", "search", { "/": null }],
   ["Next, previous match", "match", { n: false, N: true }],
   ["Choose a session", "sessions", { s: null }],
   ["Tabs", "tab", Object.fromEntries(Object.keys(TABS).map((name, at) => [at + 1, name]))],
+  ["The inspector, where it is a tab", "inspect", { i: null }],
   ["Fold runs of deltas", "fold", { z: null }],
   ["The untouched line", "untouched", { r: null }],
-  ["The chat as saved in the database", "saved", { d: null }],
+  ["The chat as saved in the database", "view", { d: "saved" }],
+  ["The chat as the wire has it", "view", { w: "wire" }],
   ["Zoom the timeline in", "zoomIn", { "+": null, "=": null }],
   ["Zoom out", "zoomOut", { "-": null }],
   ["The whole timeline", "zoomAll", { 0: null }],
   ["Follow a growing session", "follow", { t: null }],
+  ["Reload the traces and your code", "reload", { R: null }],
   ["Full screen", "fullScreen", { m: null }],
   ["This list", "help", { "?": null }],
 ];
 
-export function bindKeys(root, cursor, commands) {
+export function bindKeys(root, { model, cursor, commands, signal }) {
   commands.move = (name) => cursor.move(name);
-  commands.edge = (which) => cursor.goTo(which === "first" ? 1 : cursor.overview.lastLine);
+  commands.edge = (which) => {
+    cursor.goTo(which === "first" ? 1 : cursor.overview.lastLine);
+    cursor.setTailing(which === "last" && model.get("follow"));
+  };
   commands.fullScreen = () =>
     document.fullscreenElement ? document.exitFullscreen() : root.requestFullscreen();
   commands.help = () => (sheet.hidden = !sheet.hidden);
@@ -40,14 +47,22 @@ export function bindKeys(root, cursor, commands) {
   const sheet = helpSheet(bindings);
   root.append(sheet);
 
-  root.addEventListener("keydown", (event) => {
-    const { key, target } = event;
-    // Save, run and the like stay JupyterLab's. AltGr is how many keyboards type brackets.
+  // Save, run and the like stay the notebook's. AltGr is how many keyboards type brackets.
+  const isOurs = (event) => {
     const isChord = event.metaKey || (event.ctrlKey && !event.getModifierState("AltGraph"));
-    if (isChord || (key === "Enter" && event.shiftKey)) return;
-    const isTyping = target.matches("input, select");
+    if (isChord || (event.key === "Enter" && event.shiftKey && !isInput(event.target)))
+      return false;
+    return event.key !== "Escape" || isInput(event.target) || !sheet.hidden;
+  };
+  // Notebook 7 acts on a key before it reaches us, unless it finds this attribute on the way.
+  const claim = (event) => root.toggleAttribute("data-lm-suppress-shortcuts", isOurs(event));
+  window.addEventListener("keydown", claim, { capture: true, signal });
+
+  root.addEventListener("keydown", (event) => {
+    if (!root.hasAttribute("data-lm-suppress-shortcuts")) return;
+    const { key, target } = event;
+    const isTyping = isInput(target);
     if (key === "Escape") {
-      if (!isTyping && sheet.hidden) return; // back to the notebook
       sheet.hidden = true;
       takeFocus(root);
     }
@@ -59,6 +74,8 @@ export function bindKeys(root, cursor, commands) {
     commands[binding[1]](binding[2][key]);
   });
 }
+
+const isInput = (target) => target.matches?.("input, select");
 
 function helpSheet(bindings) {
   const row = ([description, , keys]) => [

@@ -1,6 +1,7 @@
-// anywidget takes a single module. This links ours in the browser, so that there is no build step.
+// anywidget takes a single module, and gives up on one that needs over two seconds to load. So this
+// one is tiny, and links ours only when a view is drawn. That also spares us a build step.
 
-export async function load(sources, entry) {
+async function load(sources, entry) {
   const urls = new Map();
   const link = (name) => {
     if (!urls.has(name)) {
@@ -21,3 +22,15 @@ export async function load(sources, entry) {
     for (const url of urls.values()) URL.revokeObjectURL(url);
   }
 }
+
+async function render(view) {
+  view.el.textContent = "Loading hetero-lab…";
+  try {
+    return await (await load(view.model.get("_modules"), "main.js")).render(view);
+  } catch (problem) {
+    view.el.textContent = `hetero-lab could not start (${problem.message}). Run the cell again.`;
+    throw problem;
+  }
+}
+
+export default { render };

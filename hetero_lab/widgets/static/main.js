@@ -11,31 +11,40 @@ import { Kernel } from "./kernel.js";
 import { bindKeys } from "./keys.js";
 import { notice } from "./notice.js";
 import { panes } from "./panes.js";
+import { highlightMatches } from "./search.js";
 import { spawn } from "./spawn.js";
 import { steps } from "./steps.js";
 import { follow, syncSelection } from "./sync.js";
-import { TABS, tabs } from "./tabs.js";
+import { details, TABS } from "./tabs.js";
 import { timeline } from "./timeline.js";
 
 const PARTS = { header, timeline, panes, inspector, steps, calls, fields, findings, spawn };
 
-function render({ model, el: host }) {
+const MARGIN_PIXELS = 12;
+
+export async function render({ model, el: host }) {
   const kernel = new Kernel(model);
   const cursor = new Cursor(kernel);
-  const context = { model, kernel, cursor, commands: {} };
+  const closed = new AbortController();
+  const context = { model, kernel, cursor, commands: {}, signal: closed.signal };
   const names = model.get("_parts");
   const views = Object.fromEntries(names.map((name) => [name, PARTS[name](context)]));
   let layout = Object.values(views);
-  if (Object.keys(TABS).every((name) => name in views)) {
+  const isWorkbench = Object.keys(TABS).every((name) => name in views);
+  if (isWorkbench) {
     const { header, timeline, panes, inspector, ...tables } = views;
-    layout = [header, timeline, panes, el(".details", null, inspector, tabs(context, tables))];
+    layout = [header, timeline, panes, details(context, inspector, tables)];
   }
-  const root = el(".root", { tabIndex: 0, "aria-label": "hetero-lab" }, layout, notice(context));
-  bindKeys(root, cursor, context.commands);
+  const properties = { tabIndex: 0, "aria-label": "hetero-lab" };
+  const root = el(isWorkbench ? ".root.workbench" : ".root", properties, layout, notice(context));
+  bindKeys(root, context);
+  highlightMatches(root, context);
   cursor.on("moment", () => (root.dataset.line = cursor.moment.line));
-  host.append(root);
+  cursor.on("stale", (isStale) => (root.dataset.stale = isStale));
+  await kernel.connect();
+  host.replaceChildren(root);
+  if (isWorkbench) fillWindow(root, closed.signal);
 
-  const closed = new AbortController();
   syncSelection(model, cursor);
   follow(model, cursor, closed.signal);
   return () => {
@@ -44,4 +53,22 @@ function render({ model, el: host }) {
   };
 }
 
-export default { render };
+/** The workbench is as tall as the notebook's view. If it appears on screen, it scrolls to fill it. */
+function fillWindow(root, signal) {
+  let view = null;
+  const observer = new ResizeObserver(() => {
+    const isFirst = !view && root.clientWidth > 0;
+    if (isFirst) {
+      view = root.closest(".jp-WindowedPanel-outer, .jp-Notebook") ?? document.documentElement;
+      observer.observe(view);
+    }
+    if (!view?.clientHeight) return;
+    const height = Math.min(view.clientHeight, window.innerHeight) - MARGIN_PIXELS;
+    root.style.setProperty("--hl-window", `${height}px`);
+    if (!isFirst) return;
+    const below = root.getBoundingClientRect().top - view.getBoundingClientRect().top;
+    if (below > 0 && below < view.clientHeight) view.scrollTop += below - MARGIN_PIXELS / 2;
+  });
+  observer.observe(root);
+  signal.addEventListener("abort", () => observer.disconnect());
+}

@@ -32,7 +32,7 @@ export class Moments {
   }
 
   atRecord(record) {
-    return this.#fetch({ paths: [[record, "", 1]] });
+    return this.#fetch({ routes: [[record, "", 1]] });
   }
 
   /** Far ahead by the last move at once; one step by every other once the keys are at rest. */
@@ -49,10 +49,10 @@ export class Moments {
   }
 
   async #fetchLacking(wanted) {
-    const paths = wanted.filter(([record]) => record !== undefined && !this.#held.has(record));
-    if (!paths.length || this.#isPrefetching || !this.#lines) return;
+    const routes = wanted.filter(([record]) => record !== undefined && !this.#held.has(record));
+    if (!routes.length || this.#isPrefetching || !this.#lines) return;
     this.#isPrefetching = true;
-    await this.#fetch({ paths }).finally(() => (this.#isPrefetching = false));
+    await this.#fetch({ routes }).finally(() => (this.#isPrefetching = false));
   }
 
   async #fetch(given) {

@@ -1,6 +1,6 @@
 // A long list that stays in Python, and the few pages of it that the browser holds.
 
-const PAGE = 40; // as in model/paging.py
+const PAGE = 40; // as in labels.py
 const MOST_HELD = 60;
 const MOST_LOADING = 2; // a dragged scrollbar must not queue up every page that it passes
 

@@ -1,22 +1,25 @@
 // The three panes, with the bar that moves their cursor and says where it is.
 
 import { chat } from "./chat.js";
-import { button, el, fill, press, takeFocus, withShortIds } from "./dom.js";
+import { button, el, enter, fill, onEnter, press, takeFocus, withShortIds } from "./dom.js";
 import { lines } from "./lines.js";
+import { searchBox } from "./search.js";
 
 const MOVES = [
+  ["turn", "{", "}"],
   ["step", "[", "]"],
   ["call", "C", "c"],
   ["finding", "F", "f"],
 ];
 
 export function panes(context) {
-  const { cursor, commands } = context;
+  const { model, cursor, commands } = context;
   const notes = el("span.notes", { role: "status" });
   const arrows = new Map();
   const folding = button(".quiet", "fold", "Fold runs of deltas (z)", () => commands.fold());
   const lineBox = el("input.line-box", { "aria-label": "Go to line", title: "Go to line (g)" });
-  const searchBox = el("input.search-box", { placeholder: "Search (/)", "aria-label": "Search" });
+  const hint = "Go to the last line, and stay there as more arrive (End)";
+  const newest = button(".link", "↓ newest", hint, () => commands.edge("last"), { hidden: true });
 
   const mover = ([name, ...keys]) => {
     const [back, forward] = ["-", "+"].map((sign, at) => {
@@ -29,25 +32,10 @@ export function panes(context) {
     });
     return el("span.mover", null, back, name, forward);
   };
-  const enter = (box) => {
-    box.focus();
-    box.select();
-  };
-  const onEnter = (box, act) => {
-    box.onkeydown = (event) => {
-      if (event.key !== "Enter" || event.isComposing) return;
-      event.stopPropagation();
-      takeFocus(box);
-      act(event);
-    };
-  };
+  const movers = MOVES.map(mover);
 
-  commands.fold = () => cursor.toggle("folded");
+  commands.fold = () => cursor.set("folded", !cursor.folded);
   commands.goTo = () => enter(lineBox);
-  commands.search = () => enter(searchBox);
-  commands.match = (backwards) =>
-    searchBox.value ? cursor.search(searchBox.value, backwards) : enter(searchBox);
-  onEnter(searchBox, (event) => searchBox.value && commands.match(event.shiftKey));
   onEnter(lineBox, () => {
     const line = Number(lineBox.value.replaceAll(",", ""));
     if (Number.isSafeInteger(line) && line > 0) cursor.goTo(line);
@@ -64,6 +52,15 @@ export function panes(context) {
     press(folding, cursor.folded);
   });
 
-  const bar = el(".bar.navigation", null, lineBox, MOVES.map(mover), notes, folding, searchBox);
+  const drawNewest = () => {
+    if (document.activeElement === newest) takeFocus(newest);
+    newest.hidden = !model.get("follow") || cursor.isTailing;
+  };
+  cursor.on("tailing", drawNewest);
+  model.on("change:follow", drawNewest);
+  cursor.on("session", () => (movers[0].hidden = !cursor.overview.hasTurns));
+
+  const tools = el("span.tools", null, newest, folding, searchBox(context));
+  const bar = el(".bar.navigation", null, lineBox, movers, notes, tools);
   return [el(".panes", null, lines(context), chat(context)), bar];
 }

@@ -11,9 +11,13 @@ export function sessionTable(cursor, question, { given, current, ...options }) {
     if (!cursor.session) return;
     const asked = { session: cursor.session, ...given?.() };
     pages.reset((start) => cursor.ask(question, { start, ...asked }), { grown });
-    table.reveal(grown ? null : 0);
+    if (grown) table.draw();
+    else table.reveal(0);
   };
   cursor.on("session", refresh);
-  cursor.on("moment", () => table.reveal(current?.()));
-  return { element: table.element, refresh };
+  cursor.on("moment", ({ stays, picked }) => {
+    if (stays || picked) table.draw();
+    else table.reveal(current?.());
+  });
+  return { table, pages, refresh };
 }

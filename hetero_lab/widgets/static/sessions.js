@@ -12,7 +12,8 @@ const COLUMNS = [
   ["Ending", "96px"],
   ["Verdict", "minmax(0, 1.3fr)"],
 ];
-const VERDICTS = { holds: "✓ holds", "not checked": "not checked" };
+const verdict = ({ status, error }) =>
+  error ? `✗ ${error}` : status === "holds" ? "✓ holds" : status;
 
 export function sessionPicker(cursor) {
   const pages = new Pages(cursor.report);
@@ -30,7 +31,7 @@ export function sessionPicker(cursor) {
       text(row.agent),
       text(figure(row.lines), ".figure"),
       text(row.ending),
-      el("span", { "data-status": row.status }, VERDICTS[row.status] ?? `✗ ${row.error}`),
+      el("span", { "data-status": row.status }, verdict(row)),
     ],
     pick: choose,
     isCurrent: (_, index) => index === highlighted,

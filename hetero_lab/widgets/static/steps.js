@@ -1,37 +1,41 @@
-// Each step: why it is one, and its output tokens from each place that reports them.
+// Each turn with its steps and requests: why a step is one, and its output tokens.
 
 import { el, figure, withShortIds } from "./dom.js";
 import { sessionTable } from "./session-table.js";
 import { text } from "./table.js";
 
-const tokens = (title, width, hint) => [title, width, { right: true, hint }];
+const tokens = (title, hint) => [title, "52px", { right: true, hint }];
 const COLUMNS = [
-  ["Step", "44px", { right: true }],
-  ["Scope", "minmax(44px, 0.6fr)"],
-  ["Lines", "minmax(60px, 0.6fr)"],
-  ["State", "76px"],
-  ["Why it is a boundary", "minmax(0, 3fr)"],
-  tokens("Echoed", "56px", "Output tokens on assistant lines: a placeholder"),
-  tokens("message_delta", "98px", "Output tokens on message_delta: the true figure"),
-  tokens("Sum", "56px", "Of the main steps of this turn"),
-  tokens("Result", "60px", "Output tokens on the line that ends this turn"),
+  ["Step", "56px"],
+  ["Scope", "minmax(36px, 0.4fr)"],
+  ["Lines", "minmax(64px, 0.4fr)"],
+  ["State", "78px"],
+  ["Why it begins, or how the turn ended", "minmax(0, 3fr)"],
+  tokens("Echoed", "Output tokens that are repeated on a step's lines before the count is final"),
+  tokens("Tokens", "Output tokens of a step; or of a turn, as the line that ends it says"),
+  tokens("Sum", "Output tokens of the main steps of this turn, added up"),
 ];
+const USUAL = ["complete", "completed", "allowed", "answered"];
 
 export function steps({ cursor }) {
+  const name = ({ kind, number }) => `${kind} ${figure(number)}`;
   return sessionTable(cursor, "steps", {
     columns: COLUMNS,
+    rowHeight: 30,
     cells: (row) => [
-      text(figure(row.step), ".figure"),
+      text(name(row)),
       text(row.scope),
-      text(`${row.first}–${row.last}`, ".dim"),
-      text(row.state, row.state === "complete" ? ".dim" : ".unusual"),
-      el("span", { title: row.why }, withShortIds(row.why)),
+      text(row.last ? `${row.first}–${row.last}` : row.first, ".dim"),
+      text(row.state, USUAL.includes(row.state) ? ".dim" : ".unusual"),
+      el("span.two-lines", { title: row.why }, withShortIds(row.why)),
       text(figure(row.echoed), ".figure.dim"),
-      ...[row.delta, row.sum, row.result].map((count) => text(figure(count), ".figure")),
+      text(figure(row.tokens), ".figure"),
+      text(figure(row.sum), ".figure"),
     ],
+    rowProperties: (row) => ({ "data-kind": row.kind }),
     pick: (row) => cursor.goTo(row.first),
     current: () => cursor.moment.stepRow,
     isCurrent: (_, index) => index === cursor.moment?.stepRow,
     empty: () => "No steps are known.",
-  }).element;
+  }).table.element;
 }

@@ -14,16 +14,20 @@ export function syncSelection(model, cursor) {
   const take = () => {
     if (isOwnChange || !model.get("session")) return;
     clearTimeout(timer);
-    cursor.open(model.get("session"), model.get("line"));
+    const session = model.get("session");
+    const isNew = session !== cursor.session;
+    cursor.open(session, model.get("line"), { tail: isNew && model.get("follow_latest") });
   };
   const give = () => {
-    if (!cursor.moment) return;
+    // On the way to another session, this would call Python back to the one that we are leaving.
+    if (!cursor.moment || cursor.isTravelling) return;
     isOwnChange = true;
     save(model, { session: cursor.session, line: cursor.moment.line || null });
     isOwnChange = false;
   };
   model.on("change:session", take);
   model.on("change:line", take);
+  model.on("change:_data_version", () => model.get("follow") || cursor.checkForChanges());
   cursor.on("moment", () => {
     clearTimeout(timer);
     timer = setTimeout(give, SETTLE_MS);
@@ -31,25 +35,28 @@ export function syncSelection(model, cursor) {
   take();
 }
 
-/** Like `tail -f`, the cursor stays on the last line until it is moved away. */
-export async function follow(model, cursor, signal) {
-  let wasFollowing = false;
-  while (!signal.aborted) {
-    const isFollowing = model.get("follow") && cursor.moment !== null;
-    if (isFollowing) {
-      await catchUp(cursor, !wasFollowing).catch((problem) => {
-        cursor.report(problem);
-        save(model, { follow: false, follow_latest: false });
-      });
-    }
-    wasFollowing = isFollowing;
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-  }
+/** Someone who scrolls or presses here wants to read, not to be taken to the newest line. */
+export function stopsTailing(element, cursor) {
+  const stop = () => cursor.setTailing(false);
+  element.addEventListener("wheel", ({ deltaY }) => deltaY < 0 && stop(), { passive: true });
+  element.addEventListener("pointerdown", stop);
 }
 
-async function catchUp(cursor, hasJustBegun) {
-  const news = await cursor.ask("news");
-  if (news.session !== cursor.session || !cursor.moment) return;
-  if (news.version === cursor.overview.version && !hasJustBegun) return;
-  await cursor.update(news, hasJustBegun || cursor.isAtEnd ? news.lastLine : cursor.moment.line);
+/** Like `tail -f`, the cursor stays on the last line until the user moves. */
+export async function follow(model, cursor, signal) {
+  const onswitch = () => cursor.setTailing(model.get("follow"));
+  model.on("change:follow", onswitch);
+  model.on("change:follow_latest", () => model.get("follow_latest") && onswitch());
+  onswitch();
+  while (!signal.aborted) {
+    if (model.get("follow") && cursor.moment) {
+      try {
+        await cursor.update(await cursor.ask("news"));
+      } catch (problem) {
+        cursor.report(problem);
+        save(model, { follow: false, follow_latest: false });
+      }
+    }
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  }
 }

@@ -13,7 +13,9 @@ export class Table {
   #rows = el(".rows", { role: "rowgroup" });
   #spacer = el(".spacer", null, this.#rows);
   #scroller = el(".scroller", { tabIndex: -1 }, this.#spacer);
-  #drawn = new Map(); // the visible elements, by their row
+  #drawn = new Map(); // the visible elements, by their position and content
+  #keys = new WeakMap();
+  #columns = null;
   #height = 0;
   #wanted = null;
 
@@ -25,12 +27,14 @@ export class Table {
     this.element = el(`.table.${name}`, { role: "table", style }, this.#head, this.#scroller);
     if (options.columns) this.setColumns(options.columns);
     pages.onchange = () => {
-      this.draw();
       options.onpage?.(pages.latest);
+      this.draw();
     };
     this.#scroller.addEventListener("scroll", () => this.draw(), { passive: true });
     new ResizeObserver(() => {
+      const wasHidden = !this.#height;
       this.#height = this.#scroller.clientHeight;
+      options.onresize?.(wasHidden);
       this.draw();
     }).observe(this.#scroller);
   }
@@ -41,6 +45,10 @@ export class Table {
 
   /** Each is `[title, CSS width, {right, hint}]`. */
   setColumns(columns) {
+    const spelt = JSON.stringify(columns);
+    if (spelt === this.#columns) return;
+    this.#columns = spelt;
+    this.#drawn.clear();
     this.element.style.setProperty("--hl-columns", columns.map(([, width]) => width).join(" "));
     const cell = ([title, , { right, hint } = {}]) =>
       el(right ? "span.figure" : "span", { role: "columnheader", title: hint }, title);
@@ -72,8 +80,10 @@ export class Table {
     const first = Math.max(Math.floor((top * scale) / rowHeight) - SPARE_ROWS, 0);
     const end = Math.min(first + this.visibleRows + 2 * SPARE_ROWS + 1, count);
     this.#rows.style.top = `${top - top * scale + first * rowHeight}px`;
-    const rows = Array.from({ length: Math.max(end - first, 0) }, (_, at) => this.#row(first + at));
-    this.#drawn = new Map(rows.map((element, at) => [this.#pages.row(first + at), element]));
+    const before = this.#drawn;
+    this.#drawn = new Map();
+    const length = Math.max(end - first, 0);
+    const rows = Array.from({ length }, (_, at) => this.#row(first + at, before));
     fill(this.#rows, rows, !count && el(".empty", null, latest ? empty() : ""));
     if (!count) this.#pages.row(0);
   }
@@ -91,16 +101,19 @@ export class Table {
     this.#wanted = null;
   }
 
-  #row(index) {
+  /** A row that has not changed keeps its element, or a click on it could be lost. */
+  #row(index, before) {
     const { cells, pick, isCurrent, rowProperties } = this.#options;
     const row = this.#pages.row(index);
     if (!row) return el(".row");
-    let element = this.#drawn.get(row);
+    if (!this.#keys.has(row)) this.#keys.set(row, index + JSON.stringify(row));
+    let element = before.get(this.#keys.get(row));
     if (!element) {
       const onclick = pick && (() => pick(row, index));
       const properties = { role: "row", onclick, ...rowProperties?.(row) };
       element = el(pick ? ".row.pickable" : ".row", properties, cells(row, index));
     }
+    this.#drawn.set(this.#keys.get(row), element);
     element.setAttribute("aria-current", Boolean(isCurrent?.(row, index)));
     return element;
   }

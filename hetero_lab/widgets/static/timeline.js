@@ -48,9 +48,11 @@ export function timeline({ cursor, commands }) {
     if (isOutdated) return draw();
     pixelsPerLine = (overlay.clientWidth || window.innerWidth / 2) / (last - first + 1);
     fill(range, isZoomed && `${figure(first)}–${figure(last)}`);
-    fill(marks, answer.marks.map(mark));
+    fill(marks, answer.requests.map(request), answer.marks.map(mark));
     const more = answer.hidden > 0 && el(".empty", null, `${answer.hidden} more lanes: zoom in.`);
-    fill(lanes, answer.lanes.map(lane), more);
+    const blocks = answer.turns.map((turn) => span(".turn-block", "Turn", turn));
+    const turns = el(".lane", null, el(".lane-name", null, "turns"), el(".track", null, blocks));
+    fill(lanes, blocks.length > 0 && turns, answer.lanes.map(lane), more);
     placeNeedle();
   }
 
@@ -69,7 +71,7 @@ export function timeline({ cursor, commands }) {
       "data-line": count === 1 ? from : null,
     };
     const fits = (right - left + 1) * pixelsPerLine > label.length * DIGIT_PIXELS;
-    return el(selector, properties, noun === "Step" && count === 1 && fits && label);
+    return el(selector, properties, noun !== "Call" && count === 1 && fits && label);
   }
 
   function lane({ name, steps, tracks }) {
@@ -89,6 +91,12 @@ export function timeline({ cursor, commands }) {
     const sign = severitySign(severity);
     sign.title = `${code} at line ${line}`;
     return el(".mark", { style, "data-line": line }, sign);
+  }
+
+  function request({ line, title, state }) {
+    const style = { left: share(line - first + 0.5) };
+    const properties = { style, "data-line": line, "data-state": state };
+    return el(".mark.request", { ...properties, title: `Line ${line}: the CLI ${title}` }, "?");
   }
 
   function onpointerdown(down) {
@@ -123,9 +131,10 @@ export function timeline({ cursor, commands }) {
   cursor.on("session", ({ grown }) =>
     grown && isZoomed ? show(first, last - first + 1) : show(1, Infinity),
   );
-  cursor.on("moment", () => {
+  cursor.on("moment", ({ stays }) => {
     const { line } = cursor.moment;
-    if (line && (line < first || line > last)) show(line - (last - first) / 2, last - first + 1);
+    if (!stays && line && (line < first || line > last))
+      show(line - (last - first) / 2, last - first + 1);
     else if (!isAsking) placeNeedle();
   });
 

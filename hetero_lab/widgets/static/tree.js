@@ -1,14 +1,13 @@
 // A JSON value as a tree. What Python left out of it is one click away.
 
-import { button, copyButton, counted, el, figure, fill } from "./dom.js";
+import { button, copyButton, counted, el, figure, fill, replace } from "./dom.js";
 
 const IMAGE_SHOWN_UP_TO = 2_000_000; // characters of base64
 
 /** `source` tells Python which value this is. With `tabulate`, keys can be clicked. */
 export function tree(root, source, cursor, tabulate) {
   const fetch = (question, pointer, start) => cursor.ask(question, { source, pointer, start });
-  const lazily = (label, act) =>
-    button(".link", label, null, (event) => act(event.target).catch(cursor.report));
+  const lazily = (label, act) => lazyLink(label, act, cursor);
 
   function children(node, pointer, path, start = 0) {
     const loaded = node.children ?? [];
@@ -18,7 +17,7 @@ export function tree(root, source, cursor, tabulate) {
     const end = start + loaded.length;
     if (end < node.size) {
       const more = async (link) =>
-        link.replaceWith(...children(await fetch("more", pointer, end), pointer, path, end));
+        replace(link, children(await fetch("more", pointer, end), pointer, path, end));
       rows.push(lazily(`Show ${figure(node.size - end)} more`, more));
     }
     return rows;
@@ -51,16 +50,8 @@ export function tree(root, source, cursor, tabulate) {
       isBare ? "span.bare" : "span.string",
       null,
       node.text,
-      rest(node, node.shown, pointer),
+      leftOut(cursor, { source, pointer, start: node.shown, end: node.size }),
     );
-  }
-
-  function rest(node, shown, pointer) {
-    if (shown >= node.size) return "";
-    return lazily(`… ${counted(node.size - shown, "more character")}`, async (link) => {
-      const stretch = await fetch("more", pointer, shown);
-      link.replaceWith(stretch.text, rest(node, stretch.shown, pointer));
-    });
   }
 
   function picture(node, pointer) {
@@ -86,6 +77,28 @@ export function tree(root, source, cursor, tabulate) {
   );
   for (const kind of ["pointerover", "focusin"]) element.addEventListener(kind, offerCopy);
   return element;
+}
+
+/** A second click does nothing while the first is being answered. */
+export function lazyLink(label, act, cursor) {
+  let isBusy = false;
+  const link = button(".link", label, null, async () => {
+    if (isBusy) return;
+    isBusy = true;
+    await act(link).catch(cursor.report);
+    isBusy = false;
+  });
+  return link;
+}
+
+/** A link to the characters of a text from `start` to `end`. `source` may be a function. */
+export function leftOut(cursor, { source, pointer = [], start, end }, noun = "more character") {
+  const show = async (link) => {
+    const asked = { source: source.call?.() ?? source, pointer, start, end };
+    const { text, shown } = await cursor.ask("more", asked);
+    replace(link, text, text && leftOut(cursor, { source, pointer, start: shown, end }));
+  };
+  return start < end && lazyLink(`… ${counted(end - start, noun)} …`, show, cursor);
 }
 
 /** Made when wanted: a button on every entry would slow each key. */

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from hetero_lab._util.values import Object, cut
 from hetero_lab.fields.paths import FACTS
+from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.traces import Traces
-from hetero_lab.widgets.model.paging import PAGE
+from hetero_lab.widgets.labels import PAGE
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,8 +18,10 @@ _COMPLETIONS = 30
 
 
 class FieldLab:
-    def __init__(self, traces: Traces) -> None:
-        self.traces = traces
+    QUESTIONS = ("complete", "heat", "behind", "audit")
+
+    def __init__(self, corpus: Corpus) -> None:
+        self.traces = traces = Traces(corpus)
         # Paging through a table asks the same question again.
         self._cooccur = lru_cache(1)(traces.cooccur)
         self._audit = lru_cache(1)(traces.audit)
@@ -50,6 +53,7 @@ class FieldLab:
             "count": len(table),
             "rows": rows,
             "groups": groups,
+            "notes": [],
             "counts": COUNTS,
             "python": f"t.cooccur({field!r}{given})",
         }
@@ -59,6 +63,7 @@ class FieldLab:
         return _places(self.traces.lines_behind(field, by or None, values, count), start)
 
     def audit(self, rule: str, truth: str, at: "At", where: str, start: int = 0) -> Object:
+        at = at or "event"
         audit = self._audit(rule, truth, at, where or None)
         given = (f", at={at!r}" if at != "event" else "") + (f", where={where!r}" if where else "")
         return _places(audit.misfires, start) | {

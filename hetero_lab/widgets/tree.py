@@ -1,4 +1,4 @@
-"""JSON values as trees that are small enough to send, however large the value."""
+"""A JSON value becomes a tree that is small enough to send, however large the value is."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/\s]{24,}={0,2}\s*")
 
 
 def tree(value: Any, start: int = 0) -> Object:
-    """The children from `start` on, breadth first until the budget is spent."""
+    """Takes the children from `start` on, breadth first, until the budget is spent."""
     root = _node(value)
     waiting, budget = [(root, value, 0)], _NODES
     for node, container, depth in waiting:
@@ -41,14 +41,14 @@ def tree(value: Any, start: int = 0) -> Object:
 
 
 def whole(value: Any) -> Object:
-    """For a value that is shown by itself, where a text has more room."""
+    """A value that is shown by itself has more room for its text."""
     return tree(value) | (_stretch(value, 0, _ALONE) if isinstance(value, str) else {})
 
 
-def more(value: Any, pointer: Pointer, start: int) -> Object:
-    """What a tree left out: further children, or the next stretch of a string."""
+def more(value: Any, pointer: Pointer, start: int, end: int | None) -> Object:
+    """Returns what a tree left out: further children, or the next stretch of a string."""
     value = _descend(value, pointer)
-    return _stretch(value, start, _STRETCH) if isinstance(value, str) else tree(value, start)
+    return _stretch(value[:end], start, _STRETCH) if isinstance(value, str) else tree(value, start)
 
 
 def image(value: Any, pointer: Pointer) -> Object:

@@ -1,0 +1,38 @@
+"""Short descriptions of values, events and findings, and the pages that lists are sent in."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from hetero_lab._util.values import Object, cut, dumps, parsed_or_text
+from hetero_lab.checks.finding import Finding
+from hetero_lab.shown.vocabulary import Description
+from hetero_lab.wire.kinds import gist
+
+PAGE = 40  # as in static/pages.js
+
+Item = TypeVar("Item")
+
+
+def page(items: Sequence[Item], start: int, describe: Callable[[Item], Object]) -> Object:
+    return {"count": len(items), "rows": [describe(item) for item in items[start : start + PAGE]]}
+
+
+def as_shown(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else dumps(value)
+
+
+def input_gist(given: Any) -> str:
+    given = parsed_or_text(given) if isinstance(given, str) else given
+    return cut(gist(given) or as_shown(given or None))
+
+
+def event_label(told: Description) -> tuple[str, str]:
+    """Returns the event's name, and what sets it apart from others of that name."""
+    return cut(told.subtype or told.type, 40), cut(told.detail or "", 40)
+
+
+def finding_data(finding: Finding) -> Object:
+    shown = ("layer", "severity", "code", "line", "hint", "call_id")
+    return {name: getattr(finding, name) for name in shown} | {
+        "message": cut(finding.message, 4000)
+    }
