@@ -263,8 +263,7 @@ class Traces:
         """What this pipeline changes against `other`, the baseline, over the same sessions."""
         from hetero_lab.pipeline.diff import diff
 
-        mine, theirs = self._corpus, other._corpus
-        return diff(mine.sessions, mine.setup, theirs.sessions, theirs.setup)
+        return diff(self._corpus, other._corpus)
 
     def fixture(
         self,

@@ -41,7 +41,6 @@ def create_adapter(adapter_type: str, *, now: datetime, **options: Any) -> Adapt
 
 class BuiltIn(AdapterSource):
     label = "built-in replay"
-    is_portable = True
 
     def instance(self, order: Order) -> Instance | None:
         spawn = order.spawn

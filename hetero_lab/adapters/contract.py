@@ -94,7 +94,10 @@ class AdapterSource:
     """Adapters come from a source: the built-in ones, a class, a module or a command."""
 
     label: str  # names it in a message
-    is_portable = False  # whether a worker process can be given a copy
+    recipe: tuple[Any, ...] | None = None  # how a worker process makes its own, if it can
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.recipe or super().__reduce_ex__(protocol)
 
     def instance(self, order: Order) -> Instance | None:
         """None means that it has no adapter for this type."""
@@ -112,6 +115,7 @@ class Repeats:
 
     def __init__(self) -> None:
         self._lists: dict[str, list[Any]] = {}  # the latest, by its first element
+        self.found = 0  # how many lists were repeats
 
     def shared(self, value: Any, copy: Callable[[Any], Any] = lambda value: value) -> Any:
         """In the copy of `value`, a long list shares the elements that an earlier one had."""
@@ -125,6 +129,7 @@ class Repeats:
                 kept = [old if old == new else copy(new) for old, new in pairs]
             kept += copy(elements[len(kept) :])
             self._lists[key] = kept
+            self.found += bool(before) and len(kept) > len(before) and kept[0] is before[0]
             return kept
 
         return _replacing_lists(value, _SHARED_FROM, share, copy)

@@ -7,11 +7,20 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from hetero_lab._util.errors import TraceError
+from hetero_lab._util.errors import TraceError, looked_in
 from hetero_lab._util.javascript import iso_time, non_null
 from hetero_lab._util.values import Object, dumps, loads
 from hetero_lab.adapters.child import Child
-from hetero_lab.adapters.contract import AdapterSource, Crash, Instance, Order, add_returned, place
+from hetero_lab.adapters.contract import (
+    LONG_EVENT,
+    AdapterSource,
+    Crash,
+    Instance,
+    Order,
+    Repeats,
+    add_returned,
+    place,
+)
 
 SUFFIXES = (".ts", ".mts", ".cts", ".tsx", ".js", ".mjs", ".cjs", ".jsx")
 
@@ -23,7 +32,11 @@ _BATCH = 1000
 def existing_file(path: str | os.PathLike[str]) -> Path:
     file = Path(os.path.abspath(os.path.expanduser(path)))
     if not os.path.isfile(file):
-        problem = "is a folder; name the module in it" if os.path.isdir(file) else "no such file"
+        problem = (
+            "is a folder; name the module in it"
+            if os.path.isdir(file)
+            else f"no such file{looked_in(path)}"
+        )
         raise TraceError(f"{os.fspath(path)}: {problem}")
     return file
 
@@ -87,6 +100,7 @@ class Remote:
 
     def __init__(self, child: Child, marker: str, identity: int) -> None:
         self._child, self._marker, self._identity = child, marker, identity
+        self._repeats = Repeats()
 
     def ask(self, operation: str, where: str, argument: Any = None) -> Object:
         return self.ask_each(operation, [argument], lambda _: where)[0]
@@ -116,6 +130,8 @@ class Remote:
             reply: Object = loads(line[len(self._marker) :])
         except (ValueError, RecursionError) as error:
             return {"threw": f"What it returned cannot be read as JSON: {error}"}
+        if len(line) > LONG_EVENT and isinstance(events := reply.get("value"), list):
+            reply["value"] = list(map(self._repeats.shared, events))
         return reply
 
 

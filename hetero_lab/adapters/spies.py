@@ -1,4 +1,4 @@
-"""Stand-ins for parsed lines that note what a Python adapter reads from them."""
+"""Stand-ins for parsed lines note what a Python adapter reads from them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 from hetero_lab.adapters.contract import Adapter, Event
 
-Path = tuple[str | None, ...]  # None stands for any element of an array
+KeyPath = tuple[str | None, ...]  # None stands for any element of an array
 
 _DEEPEST = 100
 _ABSENT = object()
@@ -17,9 +17,11 @@ _ABSENT = object()
 class Reads:
     """By kind of line and path."""
 
-    found: Counter[tuple[str, Path]] = field(default_factory=Counter)  # lines; the key was there
-    missed: Counter[tuple[str, Path]] = field(default_factory=Counter)  # lines; it was not
-    whole: set[tuple[str, Path]] = field(default_factory=set)  # serialised, enumerated or emitted
+    found: Counter[tuple[str, KeyPath]] = field(default_factory=Counter)  # lines; the key was there
+    missed: Counter[tuple[str, KeyPath]] = field(default_factory=Counter)  # lines; it was not
+    whole: set[tuple[str, KeyPath]] = field(
+        default_factory=set
+    )  # serialised, enumerated or emitted
 
     def update(self, other: "Reads") -> None:
         self.found.update(other.found)
@@ -66,9 +68,9 @@ def _note_emitted(events: list[Event]) -> list[Event]:
 class _Line:
     def __init__(self, kind: str, reads: Reads) -> None:
         self.kind, self.reads = kind, reads
-        self._counted: set[tuple[Path, bool]] = set()
+        self._counted: set[tuple[KeyPath, bool]] = set()
 
-    def note(self, path: Path, found: bool) -> None:
+    def note(self, path: KeyPath, found: bool) -> None:
         if (path, found) not in self._counted:
             self._counted.add((path, found))
             (self.reads.found if found else self.reads.missed)[self.kind, path] += 1
@@ -76,13 +78,13 @@ class _Line:
 
 class _Spy:
     line: _Line
-    path: Path
+    path: KeyPath
 
     def note_whole(self) -> None:
         self.line.reads.whole.add((self.line.kind, self.path))
 
 
-def _spy(value: Any, line: _Line, path: Path) -> Any:
+def _spy(value: Any, line: _Line, path: KeyPath) -> Any:
     spy: _SpyDict | _SpyList
     if type(value) is dict:
         spy = _SpyDict(value)

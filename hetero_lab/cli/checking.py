@@ -1,17 +1,21 @@
-"""`check`, `show` and `diff`."""
+"""These are the commands `check`, `show` and `diff`."""
 
+from contextlib import ExitStack
 from dataclasses import replace
+from difflib import get_close_matches
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab._util.terminal import safe
 from hetero_lab.cli import options
 from hetero_lab.cli.output import Format, FormatOption, print_findings, print_frame, print_text
 
 if TYPE_CHECKING:
     from hetero_lab.pipeline.setup import LoadOptions
+    from hetero_lab.pipeline.verdict import Summary
 
 _BROKEN_LISTED = 20
 # A table for people has room for no more.
@@ -36,32 +40,92 @@ def check(
     errors_only: Annotated[
         bool, typer.Option("--errors-only", help="Leave out warnings and notes.")
     ] = False,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE", help="Hide the findings with this code. You can repeat it."),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Fail only on errors that are not in FILE.")
+    ] = None,
+    update_baseline: Annotated[
+        bool, typer.Option("--update-baseline", help="Write today's errors to the baseline.")
+    ] = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Name the leftmost broken layer, and list the findings. Exits 1 on an error."""
     from hetero_lab.pipeline.corpus import Corpus
-    from hetero_lab.pipeline.verdict import report
+    from hetero_lab.pipeline.verdict import DECLINED, declined
 
+    if update_baseline and not baseline:
+        raise TraceError("Name the file to update, with --baseline FILE.")
+    ignored, known = _codes(ignore) if ignore else set(), None
+    if baseline:
+        from hetero_lab.pipeline.baseline import Baseline
+
+        known = Baseline(baseline, may_be_new=update_baseline)
     corpus = Corpus.open(load)
-    summaries = corpus.summaries()
-    if format is Format.table:
-        listed = {
-            overview.path: shown
-            for overview, _, findings in summaries
-            if (shown := [f for f in findings if f.severity == "error" or not errors_only])
-        }
-        print_text(report(summaries, _BROKEN_LISTED) + ("\n" if listed else ""))
-        for path, findings in listed.items():
-            print_findings(findings, path)
-    else:
-        frame = corpus.frame("findings")
-        print_frame(frame.filter(severity="error") if errors_only else frame, format)
+    summaries, notes = corpus.summaries(), []
+    if ignored:
+        hidden = sum(f.code in ignored for summary in summaries for f in summary.findings)
+        summaries = [s.keeping([f for f in s.findings if f.code not in ignored]) for s in summaries]
+        notes.append(f"Findings hidden by --ignore: {hidden:,}.")
+    if known:
+        summaries, said = known.apply(corpus.sessions, summaries, ignored, update=update_baseline)
+        notes += said
+    is_unchecked = (load.adapter or load.adapter_cmd) and not any(
+        summary.verdict.origin_of("adapter") == "your code" for summary in summaries
+    )
+    if not is_unchecked and (note := declined(summaries)):
+        notes.append(note)
+    _print_check(summaries, notes, errors_only, format)
     if any(summary.verdict.broken_layer for summary in summaries):
         raise typer.Exit(1)
-    if (load.adapter or load.adapter_cmd) and all(
-        s.verdict.layers[1].origin != "your code" for s in summaries
-    ):
+    if is_unchecked and all(summary.verdict.layers[1].gap == DECLINED for summary in summaries):
         raise TraceError("Your adapter serves none of these sessions, so it was not checked.")
+    if is_unchecked:
+        raise TraceError("Your adapter was not checked on any session, for the reason above.")
+
+
+def _codes(given: list[str]) -> set[str]:
+    from hetero_lab.pipeline.catalog import CODES
+
+    codes = {code.strip() for text in given for code in text.split(",")}
+    for code in sorted(codes - CODES.keys()):
+        near = "".join(f" Did you mean {name}?" for name in get_close_matches(code, CODES, 1))
+        raise TraceError(f"{code!r} is not the code of a finding.{near}")
+    return codes
+
+
+def _print_check(
+    summaries: "list[Summary]", notes: list[str], errors_only: bool, format: Format
+) -> None:
+    """The notes come last, where a reader of a CI log looks first."""
+    from hetero_lab.pipeline.verdict import report
+
+    if format is not Format.table:
+        from hetero_lab.pipeline.frames import findings_frame
+
+        frame = findings_frame(summaries)
+        print_frame(frame.filter(severity="error") if errors_only else frame, format)
+        # No rows must not be taken for no faults.
+        if unchecked := [s for s in summaries if s.verdict.status == "not checked"]:
+            share = f"{len(unchecked):,} of {len(summaries):,} sessions"
+            notes = [f"Not fully checked: {share}. {unchecked[0].verdict.reason}", *notes]
+        for note in notes:
+            typer.echo(safe(note), err=True)
+        return
+    listed = [
+        (overview.path, shown)
+        for overview, _, findings in summaries
+        if (shown := [f for f in findings if f.severity == "error" or not errors_only])
+    ]
+    text = report(summaries, _BROKEN_LISTED)
+    print_text(text + ("\n" if listed else ""))
+    for path, findings in listed:
+        print_findings(findings, path)
+    if listed or len(notes) > 1 or (notes and notes[0] not in text):
+        for note in [""] * bool(notes) + notes:
+            print_text(note)
 
 
 @options.loading()
@@ -96,21 +160,47 @@ def diff(
     load: "LoadOptions",
     against: Annotated[
         str | None,
-        typer.Option(metavar="MODULE", help="The baseline adapter. By default, the built-in."),
+        typer.Option(
+            metavar="MODULE",
+            help="The adapter to compare with, or git:REV for your own code at that revision. "
+            "By default, the built-in one.",
+        ),
+    ] = None,
+    against_cmd: Annotated[
+        str | None, typer.Option(metavar="CMD", help="The adapter to compare with, as a program.")
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Show what a change to an adapter does to events and findings."""
+    """Show what a change to your code does to events, rows and findings."""
+    from hetero_lab.adapters.revision import Revision
     from hetero_lab.pipeline.corpus import Corpus
     from hetero_lab.pipeline.diff import diff as compare
 
     if not (load.adapter or load.adapter_cmd or load.reducer):
         raise TraceError("Give the changed code with --adapter, --adapter-cmd or --reducer.")
+    if against and against_cmd:
+        raise TraceError("Give --against or --against-cmd, not both.")
     # The traces are opened once: a pipe cannot be read again, and a live trace grows.
     changed = Corpus.open(load)
-    baseline = replace(load, adapter=against, adapter_cmd=None, reducer=None).setup()
-    result = compare(changed.sessions, changed.setup, changed.sessions, baseline)
+    with ExitStack() as stack:
+        if against and against.startswith("git:"):
+            then = stack.enter_context(Revision(against.removeprefix("git:")))
+            earlier = replace(
+                load,
+                adapter=load.adapter and then.module(load.adapter),
+                adapter_cmd=load.adapter_cmd and then.command(load.adapter_cmd),
+                reducer=load.reducer and then.module(load.reducer),
+            )
+        else:
+            earlier = replace(load, adapter=against, adapter_cmd=against_cmd, reducer=None)
+        if not (earlier.adapter or earlier.adapter_cmd):
+            earlier = replace(earlier, vocabulary=None, agent=None)
+        setup = replace(earlier.setup(), agent_type=load.agent)
+        stack.callback(setup.close)
+        result = compare(changed, Corpus(changed.sessions, setup))
     if format is Format.table:
         print_text(result.describe())
     else:
         print_frame(result.changes, format)
+    if not result.sessions:
+        raise TraceError("No session was compared, as one of the adapters serves none of them.")

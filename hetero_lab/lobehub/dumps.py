@@ -15,6 +15,9 @@ from hetero_lab.adapters.contract import Crash, Output, brief
 from hetero_lab.lobehub.exports import Rows, message_id_of
 from hetero_lab.shown import events as shown
 
+# The host adds these keys after the adapter, or they are read from the clock.
+VOLATILE_KEYS = frozenset(("assistantMessage", "skipMessageFetch", "uiMessages", "updatedAt"))
+
 RawLines = list[tuple[object, range]]  # each parsed raw line, with the positions of its events
 
 
@@ -66,6 +69,11 @@ def _normalised(event: Object) -> Object:
     return {"type": event["type"], "stepIndex": step, "data": data}
 
 
+def keys_left_out(events: Iterable[Object]) -> set[str]:
+    """An adapter need not number its steps."""
+    return set() if any(event["stepIndex"] is not None for event in events) else {"stepIndex"}
+
+
 def agents_in(events: Iterable[Object]) -> set[str]:
     starts = (event["data"] for event in events if event["type"] == "stream_start")
     return {agent for data in starts if (agent := as_text(data.get("provider")))}
@@ -92,6 +100,17 @@ def shown_in(rows: Rows) -> Iterator[shown.ShownEvent]:
 
 def creation_times(rows: Rows) -> Iterator[object]:
     return (row.get("createdAt") for row in rows.messages.values())
+
+
+def row_identity(row: Object) -> tuple[str | None, ...]:
+    """Two replays number their rows differently. This is the row's role, and what it is about."""
+    first_call = next((call.get("id") for call in objects_in(row.get("tools"))), None)
+    about = row.get("tool_call_id") or first_call or row.get("content")
+    return as_text(row.get("role")), as_text(about)
+
+
+def generated_ids(row: Object) -> tuple[str | None, ...]:
+    return as_text(row.get("id")), as_text(row.get("threadId"))
 
 
 def message_columns(row: Object) -> tuple[str | None, ...]:

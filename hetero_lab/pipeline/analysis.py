@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from hetero_lab._util.values import as_text, excerpt
+from hetero_lab._util.values import excerpt
 from hetero_lab.checks import raw
 from hetero_lab.checks.adapter import (
     adapter_crashed,
@@ -15,7 +15,7 @@ from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Finding
 from hetero_lab.checks.raw import check_run
 from hetero_lab.lobehub.identity_checks import check_env_keys
-from hetero_lab.lobehub.row_checks import LostWrite, RowEvidence, check_persistence
+from hetero_lab.lobehub.row_checks import StoredRun, check_rows
 from hetero_lab.lobehub.rows import ToolRows
 from hetero_lab.pipeline.ownership import vocabulary_of_dump
 from hetero_lab.pipeline.reading import Batch, Reading
@@ -39,7 +39,7 @@ from hetero_lab.sources.files import File
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import Records, no_records
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.facts import MAIN, Ending, Facts
+from hetero_lab.wire.facts import Ending, Facts
 from hetero_lab.wire.outcome import was_resumed
 
 # What the user's adapter gave for the runs of each session, by the session's path.
@@ -61,6 +61,7 @@ class Judged:
     tool_rows: ToolRows
     findings: list[Finding]
     gap: str | None = None  # why some of the events' work was not compared
+    rows_gap: str | None = None
 
 
 def judge(run: Run) -> Judged:
@@ -75,7 +76,7 @@ def judge(run: Run) -> Judged:
         aligned = align(match)
         lines = [aligned.get(seq) for seq in range(len(lines))]
     judged = Judged(run, facts, ending, lines, match, ToolRows(run.rows, match.facts), [])
-    resumed = _is_resumed(run, facts)
+    resumed = _is_resumed(run)
     if ending and (understood or not reading.records):
         exit, last_line = reading.exit_of(run.index), reading.last_lines[run.index]
         judged.findings += check_run(facts, ending, exit, last_line, resumed=bool(resumed))
@@ -92,16 +93,28 @@ def judge(run: Run) -> Judged:
     evidence = Evidence(match, lines, agent, ending or "cut_off", resumed is not False, horizon)
     check = check_adapter if understood else check_adapter_alone
     judged.findings += check(evidence, output.crashes)
-    if (
-        run.finished and run.executor
-    ):  # until then, writes may still be waiting in the executor's queue
-        judged.findings += check_persistence(_row_evidence(judged))
+    if run.finished and run.executor:  # until then, writes may be waiting in its queue
+        stored = StoredRun(
+            match,
+            lines,
+            run.executor,
+            run.export,
+            has_dump=bool(run.dump),
+            earlier=judged.findings,
+            ending=ending,
+            exit=reading.exit_of(run.index),
+            may_be_resumed=resumed is not False,
+            events_are_whole=horizon is None,
+        )
+        report = check_rows(stored, judged.tool_rows)
+        judged.findings += report.findings
+        if report.not_compared:
+            judged.rows_gap = f"Not all rows were compared, as {report.not_compared}."
     return judged
 
 
-def _is_resumed(run: Run, facts: Facts) -> bool | None:
-    earlier = (reader.cli_session for reader in run.reading.readers[: run.index])
-    if facts.cli_session and facts.cli_session in earlier:
+def _is_resumed(run: Run) -> bool | None:
+    if run.continues:
         return True
     resumed = was_resumed(run.reading.session)
     # The app-server keeps its thread between prompts without being told to resume.
@@ -136,45 +149,12 @@ def _horizon(judged: Judged) -> int | None:
     return reach if goes_on or is_stop else None
 
 
-def _row_evidence(judged: Judged) -> RowEvidence:
-    run, facts = judged.run, judged.facts
-    blamed = {finding.call_id for finding in judged.findings if finding.severity == "error"}
-    leaking = {leak.content.step.scope for leak in judged.match.misplaced} - {MAIN}
-    unsound = leaking | {incident.call_id for incident in facts.reused_ids}  # scopes
-    blamed.update(c.id for c in facts.calls.values() if c.garbled or c.step.scope in unsound)
-    blamed.update(id for id, found in judged.match.shown.announcements.items() if len(found) > 1)
-    cut_short: set[str] = set()
-    if run.export and not run.dump and judged.ending == "interrupted":
-        # After Stop the app drops events, such as the result that says a call was cut short.
-        last_step = facts.steps[-1] if facts.steps else None
-        last_calls = (call for call in facts.calls.values() if call.step is last_step)
-        cut_short.update(call.id for call in last_calls if call.outcome == "error")
-    lost = _lost_writes(judged)
-    return RowEvidence(judged.match, run.rows, judged.tool_rows, lost, blamed, cut_short)
-
-
-def _lost_writes(judged: Judged) -> list[LostWrite]:
-    run = judged.run
-    if not run.executor or run.export or judged.match.misplaced:
-        return []
-    # Without an exit record the replay assumes exit 0. A CLI that fails exits otherwise, and the
-    # app then saves the error by another route.
-    is_assumed = not run.reading.exit_of(run.index).recorded and judged.ending != "completed"
-    return [
-        LostWrite(row_id=w.row_id, fields=list(w.patch), line=w.seq and judged.lines[w.seq])
-        for w in run.executor.lost_writes
-        if w.seq not in judged.match.shown.terminals
-        or not (is_assumed or _is_made_up(judged, w.seq))
-    ]
-
-
-def _is_made_up(judged: Judged, seq: int) -> bool:
-    """Losing an error that the wire never reported is no second fault."""
-    if judged.ending not in ("completed", "interrupted"):
-        return False
-    data = judged.match.shown.events[seq]["data"]
-    said = {as_text(data.get(key)) for key in ("message", "stderr")}
-    return all(retry.detail not in said for retry in judged.facts.retries)
+def _naming_its_file(finding: Finding, session: Session) -> Finding:
+    """A transcript's lines count on through the files of its subagents."""
+    path, line = session.place_of(finding.line or 0)
+    if path == session.path:
+        return finding
+    return finding._replace(message=f"{finding.message} This is line {line} of {path}.")
 
 
 class Analysis:
@@ -202,6 +182,7 @@ class Analysis:
         self._memory = memory if setup.has_own_adapter and not setup.dumps else None
         self._remembered = self._memory.get(session.path) if self._memory else None
         self._is_dump = False
+        self._threads: dict[str | None, Facts] = {}  # the latest run of each CLI session
 
     @classmethod
     def whole(cls, session: Session, setup: Setup, memory: Memory | None = None) -> "Analysis":
@@ -229,6 +210,8 @@ class Analysis:
         findings += raw.check_side_files(session.side_problems)
         if self._holds_no_json():
             findings.append(raw.SESSION_UNREADABLE.at(None, f"{no_records(session.stdout)}."))
+        if session.stdout.rest:
+            findings = [_naming_its_file(finding, session) for finding in findings]
         self.findings = in_reading_order(findings)
 
     @property
@@ -250,10 +233,13 @@ class Analysis:
         )
         if run.has_persistence:
             gap = gap or self._not_covered("export", [run.export for run in self.runs])
+            gap = gap or next(filter(None, (judged.rows_gap for judged in self.judged)), None)
             layers.append(LayerVerdict("persistence", run.persistence_origin, gap))
         ends = ends_of(judged.facts for judged in self.judged) if understood else ()
         loose_end = self._message_of(raw.TOOL_UNANSWERED.name)
-        return Verdict(tuple(layers), ends=tuple(ends), loose_end=loose_end).given(self.findings)
+        is_cut_short = any(judged.gap or judged.run.output.crashes for judged in self.judged)
+        verdict = Verdict(tuple(layers), None, tuple(ends), (), loose_end, is_cut_short)
+        return verdict.given(self.findings)
 
     def _raw_gaps(self) -> Iterator[str]:
         """The wire cannot hold while a part of it is missing or was not understood."""
@@ -335,6 +321,8 @@ class Analysis:
             if self.runs:
                 (last := self.runs[-1]).finish()
                 first_id = last.executor.next_id if last.executor else last.first_id
+                if thread := (reader := self.reading.readers[last.index]).cli_session:
+                    self._threads[thread] = reader.facts()
             self.runs.append(
                 Run(
                     self.reading,
@@ -342,6 +330,7 @@ class Analysis:
                     self._setup,
                     first_id=first_id,
                     history=self._history,
+                    continues=self._threads.get(self.reading.readers[len(self.runs)].cli_session),
                     remembered=self._remembered[len(self.runs)] if self._remembered else None,
                 )
             )

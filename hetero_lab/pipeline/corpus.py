@@ -13,15 +13,17 @@ from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.parallel import map_bundles
 from hetero_lab.pipeline.setup import LoadOptions, Setup
 from hetero_lab.sources.discovery import find_sessions
+from hetero_lab.sources.files import ChangedError
 from hetero_lab.sources.session import Session, report_unreadable
 from hetero_lab.wire.outcome import was_resumed
+from hetero_lab.wire.registry import is_event
 
 # The pipeline is imported where it is used, as questions about fields need none of it.
 if TYPE_CHECKING:
     import polars as pl
 
     from hetero_lab.adapters.spies import Reads
-    from hetero_lab.pipeline.analysis import Memory
+    from hetero_lab.pipeline.analysis import Analysis, Memory
     from hetero_lab.pipeline.run import Remembered
     from hetero_lab.pipeline.verdict import Overview, Summary
     from hetero_lab.wire.facts import Usage
@@ -50,7 +52,7 @@ class Corpus:
     @classmethod
     def open(cls, options: LoadOptions) -> Corpus:
         setup = options.setup()
-        sessions = find_sessions(options.paths)
+        sessions = find_sessions(options.paths, is_event)
         corpus = cls(sessions, setup, options)
         if options.adapted or options.rows:
             from hetero_lab.pipeline.ownership import attach_app_output
@@ -108,6 +110,9 @@ class Corpus:
         """These are the names of the sessions that the dump or the export belongs to."""
         paths = {path for path, _ in (*self.setup.dumps, *self.setup.exports)}
         return [session.name for session in self.sessions if session.path in paths]
+
+    def jobs(self) -> list[Job]:
+        return [Job(session, self.memory.get(session.path)) for session in self.sessions]
 
     def overviews(self, *, quietly: bool = False) -> list[Overview]:
         if self._overviews is None:
@@ -205,7 +210,7 @@ class Corpus:
         setup = Setup(agent_type=self.setup.agent_type) if is_wire else self.setup
         results: list[_Computed] = map_bundles(
             partial(_compute_bundle, setup, table, is_wire),
-            [_Job(s, None if is_wire else self.memory.get(s.path)) for s in self.sessions],
+            [Job(session, None) for session in self.sessions] if is_wire else self.jobs(),
             f"Reading {table}" if is_wire else "Checking",
             portable=setup.is_portable,
             digest=lambda result: result._replace(table=make(result.table)),
@@ -236,13 +241,27 @@ def _by_path(corpus: Corpus) -> dict[str, Session]:
     return {session.path: session for session in corpus.sessions}
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
+    """A session travels to a worker with what the user's adapter has given for it already."""
+
     session: Session
     remembered: list[Remembered] | None
 
     @property
     def size(self) -> int:
         return self.session.size
+
+    def analysis(self, setup: Setup, learned: Memory) -> Analysis:
+        """If the user's adapter has to run, `learned` gets its output."""
+        from hetero_lab.pipeline.analysis import Analysis
+
+        memory = {self.session.path: self.remembered} if self.remembered else learned
+        try:
+            return Analysis.whole(self.session, setup, memory)
+        except (UnreadableError, ChangedError):
+            raise
+        except TraceError as error:  # from the user's code, which knows only the line
+            raise TraceError(f"{error}\nThe session was {self.session.name}.") from None
 
 
 class _Computed(NamedTuple):
@@ -255,9 +274,8 @@ class _Computed(NamedTuple):
     memory: Memory  # only what is new
 
 
-def _compute_bundle(setup: Setup, table: str, is_wire: bool, jobs: list[_Job]) -> _Computed:
+def _compute_bundle(setup: Setup, table: str, is_wire: bool, jobs: list[Job]) -> _Computed:
     """A session that cannot be read does not stop the others."""
-    from hetero_lab.pipeline.analysis import Analysis
     from hetero_lab.pipeline.frames import APP_ROWS, WIRE_ROWS
     from hetero_lab.pipeline.reading import Reading
     from hetero_lab.pipeline.verdict import Overview, Summary
@@ -265,8 +283,8 @@ def _compute_bundle(setup: Setup, table: str, is_wire: bool, jobs: list[_Job]) -
     done = _Computed([], [], [], [], {})
     rows: list[tuple[Any, ...]] = []
     names: list[str] = []
-    for session, remembered in jobs:
-        found = []
+    for job in jobs:
+        session, found = job.session, []
         try:
             if is_wire:
                 if table in WIRE_ROWS:
@@ -276,8 +294,7 @@ def _compute_bundle(setup: Setup, table: str, is_wire: bool, jobs: list[_Job]) -
                     reading = Reading.whole(session, setup.agent_type)
                 overview = Overview.of(reading)
             else:
-                memory = {session.path: remembered} if remembered else done.memory
-                analysis = Analysis.whole(session, setup, memory)
+                analysis = job.analysis(setup, done.memory)
                 found = list(APP_ROWS[table](analysis)) if table in APP_ROWS else []
                 done.summaries.append(Summary.of(analysis))
                 overview = done.summaries[-1].overview
@@ -285,8 +302,6 @@ def _compute_bundle(setup: Setup, table: str, is_wire: bool, jobs: list[_Job]) -
             done.problems.append(str(error))
             done.summaries.append(Summary.unreadable(session, str(error)))
             overview = done.summaries[-1].overview
-        except TraceError as error:  # from the user's code, which knows only the line
-            raise TraceError(f"{error}\nThe session was {session.name}.") from None
         done.overviews.append(overview)
         rows += found
         names += [session.name] * len(found)

@@ -1,37 +1,41 @@
-"""What a change to an adapter or reducer changes."""
+"""A diff shows what a change to an adapter or a reducer does to events, rows and findings."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
-from typing import Any
-
-import polars as pl
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.terminal import safe
-from hetero_lab._util.values import cut, dumps
-from hetero_lab.adapters.contract import Event
+from hetero_lab._util.values import Object, cut, dumps
 from hetero_lab.checks.finding import Finding
-from hetero_lab.pipeline.analysis import Analysis
-from hetero_lab.pipeline.frames import Row, finding_row, frame_of_rows, schema_of
+from hetero_lab.lobehub.dumps import VOLATILE_KEYS, generated_ids, keys_left_out, row_identity
+from hetero_lab.pipeline.analysis import Analysis, Judged, Memory
+from hetero_lab.pipeline.corpus import Corpus, Job
+from hetero_lab.pipeline.frames import Row, finding_row, frame_of_rows, schema_from, schema_of
 from hetero_lab.pipeline.setup import Setup
-from hetero_lab.sources.session import Session, report_unreadable
+from hetero_lab.pipeline.verdict import counted
+from hetero_lab.sources.session import report_unreadable
 
-# Added by the host after the adapter, or read from the clock.
-_NOT_THE_ADAPTERS = ("assistantMessage", "skipMessageFetch", "uiMessages", "updatedAt")
-_EVENTS = {"session": pl.String, "seq": pl.Int64, "line": pl.Int64} | dict.fromkeys(
-    ("path", "before", "after"), pl.String
-)
-_FINDINGS = {"change": pl.String} | schema_of("findings")
+if TYPE_CHECKING:
+    import polars as pl
+
 _LISTED = 20
 _ABSENT = object()
+_INDEX = re.compile(r"\[\d+\]")
 
 
 @dataclass(frozen=True)
 class Diff:
+    summary: pl.DataFrame  # every kind of difference, with its count and one example
     events: pl.DataFrame  # the first differing event of each session that has one
+    rows: pl.DataFrame  # likewise the first differing message row
     findings: pl.DataFrame  # `change` is "fixed" or "introduced"
     sessions: int  # that were compared
     unserved: int  # sessions that one side has no adapter for
@@ -46,13 +50,17 @@ class Diff:
 
     @property
     def changes(self) -> pl.DataFrame:
-        """Both frames as one, in which an event's `change` is "differs"."""
+        """This is all the frames as one. `change` tells them apart."""
+        import polars as pl
+
         events = self.events.with_columns(change=pl.lit("differs"))
-        return pl.concat([self.findings, events], how="diagonal")
+        rows = self.rows.with_columns(change=pl.lit("row differs"))
+        return pl.concat([self.findings, events, rows, self.summary], how="diagonal")
 
     def describe(self, most: int | None = None) -> str:
         lines = [
-            f"Events differ in {len(self.events)} of {self.sessions} sessions. "
+            f"Events differ in {len(self.events)} of {self.sessions} sessions, "
+            f"and rows in {len(self.rows)}. "
             f"Findings: {len(self.fixed)} fixed, {len(self.introduced)} introduced."
         ]
         if self.unserved:
@@ -61,11 +69,7 @@ class Diff:
             f"{f['change']}: {_place(f)}: {f['severity']} {f['code']} {f['message']}"
             for f in self.findings.iter_rows(named=True)
         ]
-        events = [
-            f"differs: {_place(e)}: {e['path']}: {_cut(e['before'])} → {_cut(e['after'])}"
-            for e in self.events.iter_rows(named=True)
-        ]
-        for listed in (changes, events):
+        for listed in (changes, list(map(_described, self.summary.iter_rows(named=True)))):
             lines += listed[:most]
             if most and len(listed) > most:
                 lines.append(f"… and {len(listed) - most} more")
@@ -75,90 +79,274 @@ class Diff:
         return self.describe(_LISTED)
 
 
-def diff(
-    sessions: Sequence[Session], after: Setup, others: Sequence[Session], before: Setup
-) -> Diff:
-    baseline = {session.name: session for session in others}
-    if baseline.keys() != {session.name for session in sessions}:
+def _described(kind: Object) -> str:
+    count = counted(kind["count"], "event" if kind["layer"] == "adapter" else "row")
+    head = f"{kind['path']} {kind['change']}: {count} in {counted(kind['sessions'], 'session')}"
+    before, after = (cut(kind[side] or "(absent)", 100) for side in ("before", "after"))
+    return f"{head}\n    {_place(kind)}: {before} → {after}"
+
+
+def _place(row: Object) -> str:
+    return f"{row['session']}:{row['line']}" if row["line"] else str(row["session"])
+
+
+class _Item(NamedTuple):
+    """An item is an event or a message row."""
+
+    seq: int
+    line: int | None
+    kind: str
+    about: Hashable  # among items of its kind, it tells which one on the other side is the same
+    value: Object
+
+
+class _Difference(NamedTuple):
+    seq: int
+    line: int | None
+    path: str
+    change: str
+    before: Any
+    after: Any
+
+    @property
+    def values(self) -> Iterator[str | None]:
+        return (None if value is _ABSENT else dumps(value) for value in (self.before, self.after))
+
+
+_Kind = tuple[str, str, str]  # a layer, a path without indexes, and a change
+
+
+@dataclass
+class _Tally:
+    """This adds up the differences of some sessions."""
+
+    counts: Counter[_Kind] = field(default_factory=Counter)
+    sessions: Counter[_Kind] = field(default_factory=Counter)
+    examples: dict[_Kind, Row] = field(default_factory=dict)
+    firsts: list[tuple[str, Row]] = field(default_factory=list)  # by layer
+    findings: list[Row] = field(default_factory=list)
+    are_served: list[bool] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    memories: tuple[Memory, Memory] = field(default_factory=lambda: ({}, {}))
+
+    def count(self, session: str, layer: str, items: Iterator[list[_Difference]]) -> None:
+        counts: Counter[_Kind] = Counter()
+        for differences in filter(None, items):
+            if not counts:
+                first = differences[0]
+                is_whole = "." not in first.path and layer == "adapter"
+                path = "event" if is_whole else first.path
+                self.firsts.append((layer, (session, first.seq, first.line, path, *first.values)))
+            kinds = {(layer, _INDEX.sub("[]", d.path), d.change): d for d in differences}
+            counts.update(kinds.keys())
+            for kind in kinds.keys() - self.examples.keys():
+                self.examples[kind] = (session, kinds[kind].line, *kinds[kind].values)
+        self.counts += counts
+        self.sessions.update(counts.keys())
+
+    def add(self, later: _Tally) -> None:
+        self.counts += later.counts
+        self.sessions += later.sessions
+        self.examples = later.examples | self.examples
+        self.firsts += later.firsts
+        self.findings += later.findings
+        self.are_served += later.are_served
+        self.problems += later.problems
+
+
+class _Pair(NamedTuple):
+    before: Job
+    after: Job
+
+    @property
+    def size(self) -> int:
+        return self.before.size + self.after.size
+
+
+def diff(after: Corpus, before: Corpus) -> Diff:
+    others = {job.session.name: job for job in before.jobs()}
+    if others.keys() != {session.name for session in after.sessions}:
         raise TraceError("A diff compares two pipelines over the same sessions; these differ.")
-    events: list[Row] = []
-    findings: list[Row] = []
-    problems: list[str] = []
-    are_served: list[bool] = []
+    # Both sides are told the same of a resumed thread, or their usage would differ.
+    told = next(
+        (s.earlier_usage for s in (after.setup, before.setup) if s.earlier_usage is not None), None
+    )
+    setups = [
+        s if s.earlier_usage else replace(s, earlier_usage=told)
+        for s in (before.setup, after.setup)
+    ]
+    pairs = [_Pair(others[job.session.name], job) for job in after.jobs()]
+    portable = all(setup.is_portable for setup in setups)
+    total = _Tally()
+    for tally in map_bundles(partial(_compare, *setups), pairs, "Comparing", portable=portable):
+        total.add(tally)
+        before.memory.update(tally.memories[0])
+        after.memory.update(tally.memories[1])
+    report_unreadable(after.sessions, total.problems)
+    kinds = sorted(total.counts, key=lambda kind: (kind[0], -total.counts[kind], kind))
+    summary = [(*k, total.counts[k], total.sessions[k], *total.examples[k]) for k in kinds]
+    firsts = schema_from("session #seq #line path before after")
+    return Diff(
+        frame_of_rows(
+            schema_from("layer path change #count #sessions session #line before after"), summary
+        ),
+        frame_of_rows(firsts, [row for layer, row in total.firsts if layer == "adapter"]),
+        frame_of_rows(firsts, [row for layer, row in total.firsts if layer == "persistence"]),
+        frame_of_rows(schema_from("change") | schema_of("findings"), total.findings),
+        total.are_served.count(True),
+        total.are_served.count(False),
+    )
 
-    def compare(bundle: list[Session]) -> None:
-        for session in bundle:
-            try:
-                old = Analysis.whole(baseline[session.name], before)
-                new = Analysis.whole(session, after)
-            except UnreadableError as error:
-                problems.append(str(error))
-                continue
-            origins = {analysis.verdict.layers[1].origin for analysis in (old, new)}
-            are_served.append("not checked" not in origins)
-            if not are_served[-1]:
-                continue
-            if difference := _first_difference(old, new):
-                events.append((session.name, *difference))
-            for change, side, other in (("fixed", old, new), ("introduced", new, old)):
-                only = _only_in(side.findings, other.findings)
-                findings.extend((change, *finding_row(session.name, finding)) for finding in only)
 
-    map_bundles(compare, sessions, "Comparing", portable=False)
-    report_unreadable(sessions, problems)
-    frames = frame_of_rows(_EVENTS, events), frame_of_rows(_FINDINGS, findings)
-    return Diff(*frames, are_served.count(True), are_served.count(False))
+def _compare(before: Setup, after: Setup, pairs: list[_Pair]) -> _Tally:
+    tally = _Tally()
+    for pair in pairs:
+        try:
+            old = pair.before.analysis(before, tally.memories[0])
+            new = pair.after.analysis(after, tally.memories[1])
+        except UnreadableError as error:
+            tally.problems.append(str(error))
+            continue
+        tally.are_served.append(all(run.is_served for run in (*old.runs, *new.runs)))
+        if not tally.are_served[-1]:
+            continue
+        name = pair.after.session.name
+        _refuse_two_vocabularies(old, new)
+        tally.count(name, "adapter", _event_differences(old, new))
+        tally.count(name, "persistence", _row_differences(old, new))
+        for change, side, other in (("fixed", old, new), ("introduced", new, old)):
+            only = _only_in(side.findings, other.findings)
+            tally.findings += ((change, *finding_row(name, finding)) for finding in only)
+    return tally
+
+
+def _refuse_two_vocabularies(*sides: Analysis) -> None:
+    spoken = (run.vocabulary for side in sides for run in side.runs if run.output.events)
+    names = sorted({getattr(vocabulary, "name", "an unknown one") for vocabulary in spoken})
+    if len(names) > 1:
+        raise TraceError(
+            f"The two adapters speak different vocabularies: {' and '.join(names)}. Compare with "
+            "an earlier version of your own, as in --against git:HEAD."
+        )
 
 
 def _only_in(findings: list[Finding], others: list[Finding]) -> Iterator[Finding]:
-    remaining = Counter((f.code, f.severity, f.line) for f in others)
+    remaining = Counter((f.code, f.cause, f.severity, f.line) for f in others)
     for finding in findings:
-        key = (finding.code, finding.severity, finding.line)
+        key = (finding.code, finding.cause, finding.severity, finding.line)
         remaining[key] -= 1
         if remaining[key] < 0:
             yield finding
 
 
-def _events(analysis: Analysis) -> Iterator[tuple[Event | None, int | None]]:
+def _event_differences(before: Analysis, after: Analysis) -> Iterator[list[_Difference]]:
+    old, new = list(_events(before)), list(_events(after))
+    skipped: frozenset[str] = frozenset()
+    if all(run.has_persistence for run in after.runs):
+        skipped = VOLATILE_KEYS.union(
+            *(keys_left_out(item.value for item in side) for side in (old, new))
+        )
+    return _differences(_paired(old, new), {}, skipped)
+
+
+def _events(analysis: Analysis) -> Iterator[_Item]:
+    seq, near = 0, None
     for judged in analysis.judged:
-        yield from zip(judged.run.output.events, judged.lines, strict=True)
+        describe = judged.run.vocabulary.describe
+        for event, line in zip(judged.run.output.events, judged.lines, strict=True):
+            told, near = describe(event), line or near
+            yield _Item(seq, line, told.type, (near, told.subtype, told.call_id), event)
+            seq += 1
 
 
-def _first_difference(before: Analysis, after: Analysis) -> Row | None:
-    pairs = zip_longest(_events(before), _events(after), fillvalue=(None, None))
-    for seq, ((old, old_line), (new, new_line)) in enumerate(pairs):
-        if old == new:
-            continue
-        line = min(filter(None, (old_line, new_line)), default=None)
-        if not old or not new or old["type"] != new["type"]:
-            return seq, line, "event", old and dumps(old), new and dumps(new)
-        found = _differ(old["data"], new["data"], f"{new['type']}.data")
-        steps = (old.get("stepIndex"), new.get("stepIndex"))
-        if not found and None not in steps:
-            found = _differ(*steps, f"{new['type']}.stepIndex")
-        if found:
-            return seq, line, *found
-    return None
+def _row_differences(before: Analysis, after: Analysis) -> Iterator[list[_Difference]]:
+    old, new = ([*_rows(side.judged)] for side in (before, after))
+    pairs = _paired(old, new)
+    # One more row renumbers all that follow, which is no difference.
+    renamed = {
+        later: earlier
+        for a, b in reversed(pairs)
+        if a and b
+        for earlier, later in zip(generated_ids(a.value), generated_ids(b.value), strict=True)
+        if earlier and later
+    }
+    return _differences(pairs, renamed, VOLATILE_KEYS)
 
 
-def _differ(old: Any, new: Any, path: str) -> tuple[str, str | None, str | None] | None:
-    if old == new:
-        return None
-    inner: Iterator[tuple[Any, Any, str]]
-    if isinstance(old, dict) and isinstance(new, dict):
-        keys = (key for key in old | new if key not in _NOT_THE_ADAPTERS)
-        inner = ((old.get(k, _ABSENT), new.get(k, _ABSENT), f"{path}.{k}") for k in keys)
-    elif isinstance(old, list) and isinstance(new, list):
-        pairs = enumerate(zip_longest(old, new, fillvalue=_ABSENT))
-        inner = ((a, b, f"{path}[{index}]") for index, (a, b) in pairs)
-    else:
-        return path, None if old is _ABSENT else dumps(old), None if new is _ABSENT else dumps(new)
-    return next(filter(None, (_differ(*part) for part in inner)), None)
+def _rows(runs: Sequence[Judged]) -> Iterator[_Item]:
+    seq = 0
+    for judged in runs:
+        executor = None if judged.run.export else judged.run.executor
+        for row_id, row in judged.run.rows.messages.items():
+            role, about = row_identity(row)
+            cause = executor.created_by.get(row_id) if executor else None
+            yield _Item(
+                seq, None if cause is None else judged.lines[cause], f"{role} row", about, row
+            )
+            seq += 1
 
 
-def _place(row: dict[str, Any]) -> str:
-    return f"{row['session']}:{row['line']}" if row["line"] else str(row["session"])
+_Pairs = list[tuple[_Item | None, _Item | None]]
 
 
-def _cut(text: str | None) -> str:
-    return "(absent)" if text is None else cut(text, 100)
+def _paired(old: list[_Item], new: list[_Item]) -> _Pairs:
+    """An item that is added or removed must not make all the later ones differ."""
+    if [item.kind for item in old] == [item.kind for item in new]:
+        return list(zip(old, new, strict=True))
+    partners: dict[int, _Item] = {}  # by the `seq` of the new one
+    keys: list[Callable[[_Item], Hashable]] = [
+        lambda item: (item.kind, item.about),
+        lambda item: hash(dumps(item.value)),
+        lambda item: (item.kind, item.line),
+    ]
+    for key in keys:
+        waiting: defaultdict[Hashable, deque[_Item]] = defaultdict(deque)
+        for item in old:
+            waiting[key(item)].append(item)
+        for item in new:
+            if item.seq not in partners and (same := waiting.get(key(item))):
+                partners[item.seq] = same.popleft()
+        old = sorted((item for left in waiting.values() for item in left), key=lambda i: i.seq)
+    pairs: _Pairs = []
+    removed = deque(old)
+    for item in new:
+        partner = partners.get(item.seq)
+        while removed and partner and removed[0].seq < partner.seq:
+            pairs.append((removed.popleft(), None))
+        pairs.append((partner, item))
+    return pairs + [(item, None) for item in removed]
+
+
+def _differences(
+    pairs: _Pairs, renamed: Mapping[str, str], skipped: frozenset[str]
+) -> Iterator[list[_Difference]]:
+    """This yields the differences of each item."""
+
+    def within(old: Any, new: Any, path: str) -> Iterator[tuple[str, str, Any, Any]]:
+        if type(old) is dict and type(new) is dict:
+            if renamed or old != new:
+                for key in old | new:
+                    if key not in skipped:
+                        yield from within(
+                            old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}.{key}"
+                        )
+        elif type(old) is list and type(new) is list:
+            if renamed or old != new:
+                for index, (a, b) in enumerate(zip_longest(old, new, fillvalue=_ABSENT)):
+                    yield from within(a, b, f"{path}[{index}]")
+        elif old != (renamed.get(new, new) if type(new) is str else new):
+            change = "added" if old is _ABSENT else "removed" if new is _ABSENT else "changed"
+            yield path, change, old, new
+
+    previous = -1
+    for old, new in pairs:
+        if old and new:
+            found = list(within(old.value, new.value, new.kind))
+            if old.seq < previous:
+                found.append((new.kind, "moved", f"position {old.seq}", f"position {new.seq}"))
+            previous, line = old.seq, min(filter(None, (old.line, new.line)), default=None)
+            yield [_Difference(new.seq, line, *difference) for difference in found]
+        elif old:
+            yield [_Difference(old.seq, old.line, old.kind, "removed", old.value, _ABSENT)]
+        elif new:
+            yield [_Difference(new.seq, new.line, new.kind, "added", _ABSENT, new.value)]

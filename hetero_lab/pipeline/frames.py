@@ -46,11 +46,14 @@ _COLUMNS = {
 
 
 def schema_of(frame: str) -> Schema:
+    return schema_from(f"session {_COLUMNS[frame]}")
+
+
+def schema_from(columns: str) -> Schema:
     import polars as pl
 
     dtypes = {"#": pl.Int64, "$": pl.Float64, "?": pl.Boolean, "@": pl.Datetime("us", "UTC")}
-    names = ["session", *_COLUMNS[frame].split()]
-    return {name.lstrip("#$?@"): dtypes.get(name[0], pl.String) for name in names}
+    return {name.lstrip("#$?@"): dtypes.get(name[0], pl.String) for name in columns.split()}
 
 
 def frame_of(schema: Schema, columns: Sequence[Sequence[Any]]) -> pl.DataFrame:

@@ -4,12 +4,12 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
 from typing import NamedTuple
 
-from hetero_lab._util.errors import TraceError
+from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.parallel import bulk_work
 from hetero_lab._util.terminal import safe
 from hetero_lab._util.values import Object, as_object, as_text
@@ -339,22 +339,22 @@ def _share_rows(
     owners: dict[int, RunKey] = {}
     taken: Counter[RunKey] = Counter()
     for fit, key, index in sorted(fits, key=lambda f: (_rank(f[0]), f), reverse=True):
-        if index not in owners and taken[key] < (turns[key] if fit.is_telling else 1):
+        if index not in owners and (
+            fit.shared_ids or taken[key] < (turns[key] if fit.is_telling else 1)
+        ):
             owners[index] = key
             taken[key] += 1
-    shared: dict[RunKey, Rows] = {}
+    shared: dict[RunKey, list[Rows]] = {}
     for index, key in sorted(owners.items()):
-        shared.setdefault(key, replace(exported[index], messages={})).messages.update(
-            exported[index].messages
-        )
-    return shared
+        shared.setdefault(key, []).append(exported[index])
+    return {key: Rows.joined(parts) for key, parts in shared.items()}
 
 
 def _candidates(sessions: Sequence[Session], setup: Setup) -> Iterator[tuple[RunKey, _Candidate]]:
     for session in sessions:
         try:
             reading = Reading.whole(session, setup.agent_type)
-        except TraceError:
+        except UnreadableError:
             if len(sessions) == 1:
                 raise
             continue  # it becomes a finding of its own

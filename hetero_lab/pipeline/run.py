@@ -15,6 +15,7 @@ from hetero_lab.lobehub import host
 from hetero_lab.lobehub.dumps import RawLines, normalise
 from hetero_lab.lobehub.exports import Rows
 from hetero_lab.lobehub.persistence.executor import Executor
+from hetero_lab.lobehub.row_checks import rows_of
 from hetero_lab.lobehub.vocabulary import LobeHub
 from hetero_lab.pipeline.ownership import ONLY_LOBEHUB_HAS_ROWS
 from hetero_lab.pipeline.reading import Reading
@@ -23,7 +24,7 @@ from hetero_lab.pipeline.vocabularies import recognise
 from hetero_lab.shown.vocabulary import Vocabulary
 from hetero_lab.sources.records import Records
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.facts import Usage
+from hetero_lab.wire.facts import Facts, Usage
 from hetero_lab.wire.kinds import kind_of, unwrapped
 
 _RAW_LINE_SEARCH = 50
@@ -45,7 +46,8 @@ class Run:
         *,
         first_id: int,
         history: bool,
-        remembered: Remembered | None = None,
+        continues: Facts | None,
+        remembered: Remembered | None,
     ) -> None:
         self.reading, self.index, self.first_id = reading, index, first_id
         self.finished = False
@@ -54,7 +56,12 @@ class Run:
         self.dump = setup.dumps.get(key)
         self.executor: Executor | None = None
         self._setup, self._history, self._executed = setup, history, 0
-        earlier_usage = None if self.dump else _earlier_usage(reading, index, setup)
+        self.continues = continues  # an earlier run of the same CLI session, in the same file
+        earlier_usage = None
+        if setup.earlier_usage is not None and not index:
+            earlier_usage = setup.earlier_usage.get(reading.session.path)
+        elif setup.earlier_usage is not None and continues and continues.usage_is_cumulative:
+            earlier_usage = next((t.usage for t in reversed(continues.terminals) if t.usage), None)
         self.spawn = spawn_of(reading, setup.clock(reading.session), index, earlier_usage)
         self._events: _Adapting | _Given
         if dump := self.dump:
@@ -104,7 +111,7 @@ class Run:
 
     @property
     def rows(self) -> Rows:
-        return self.export or Rows(self.executor.messages if self.executor else {})
+        return rows_of(self.executor, self.export)
 
     def feed(self, records: Records) -> None:
         if self.is_served:
@@ -157,19 +164,6 @@ def spawn_of(
         agent.transport,
         exit,
     )
-
-
-def _earlier_usage(reading: Reading, index: int, setup: Setup) -> Usage | None:
-    """The thread's total before this run. The built-in replay goes without it."""
-    if not index:
-        return setup.earlier_usage.get(reading.session.path)
-    thread = reading.readers[index].cli_session
-    if not (setup.has_own_adapter and thread):
-        return None
-    for reader in reversed(reading.readers[:index]):
-        if reader.cli_session == thread and (facts := reader.facts()).usage_is_cumulative:
-            return next((end.usage for end in reversed(facts.terminals) if end.usage), None)
-    return None
 
 
 def reads_of(session: Session, setup: Setup) -> Iterator[Reads]:

@@ -11,6 +11,7 @@ from hetero_lab._util.errors import TraceError
 from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import AdapterSource
 from hetero_lab.sources.session import Session
+from hetero_lab.wire.registry import AGENT_TYPES
 
 if TYPE_CHECKING:
     from hetero_lab.lobehub.exports import Rows
@@ -39,7 +40,8 @@ class Setup:
     # Of the app's events. It is None until the user names it or the adapter's events tell it.
     vocabulary: type[Vocabulary] | None = None
     # For a session that resumes a thread: the thread's total after the loaded run before it.
-    earlier_usage: dict[str, Usage] = field(default_factory=dict)
+    # The built-in replay and the app's dumps go without.
+    earlier_usage: dict[str, Usage] | None = None
 
     @property
     def has_own_adapter(self) -> bool:
@@ -51,12 +53,13 @@ class Setup:
     @property
     def is_portable(self) -> bool:
         """Whether worker processes can be given a copy."""
-        stays_here = self.reducer or self.dumps or self.exports
-        if not stays_here and self.vocabulary:
-            from hetero_lab.pipeline.vocabularies import VOCABULARIES
+        if self.reducer or self.dumps or self.exports:
+            return False
+        if not self.has_own_adapter:
+            return True
+        from hetero_lab.pipeline.vocabularies import VOCABULARIES
 
-            return self.adapter.is_portable and self.vocabulary in VOCABULARIES
-        return self.adapter.is_portable and not stays_here
+        return bool(self.adapter.recipe) and self.vocabulary in (None, *VOCABULARIES)
 
     def close(self) -> None:
         self.adapter.close()
@@ -98,6 +101,7 @@ class LoadOptions:
             from hetero_lab.adapters.choose import adapter_source
 
             setup.adapter = adapter_source(self.adapter, self.adapter_cmd)
+            setup.earlier_usage = {}
         if self.reducer:
             from hetero_lab.lobehub.persistence.user_reducer import reducer_source
 
@@ -115,14 +119,11 @@ class LoadOptions:
             raise TraceError(
                 "A vocabulary describes your app's events. Give them (adapted) or your adapter too."
             )
-        if self.agent:
-            from hetero_lab.wire.registry import AGENT_TYPES
-
-            if self.agent not in AGENT_TYPES:
-                raise TraceError(
-                    f"{self.agent!r} is none of the built-in agents: {', '.join(AGENT_TYPES)}. "
-                    "Any other needs your own adapter."
-                )
+        if self.agent and self.agent not in AGENT_TYPES:
+            raise TraceError(
+                f"{self.agent!r} is none of the built-in agents: {', '.join(AGENT_TYPES)}. "
+                "Any other needs your own adapter."
+            )
 
 
 def started_at(session: Session) -> datetime | None:

@@ -19,7 +19,7 @@ from hetero_lab.wire.outcome import was_resumed
 if TYPE_CHECKING:
     from hetero_lab.pipeline.analysis import Analysis
 
-Status = Literal["holds", "broken", "partly checked", "not checked"]
+Status = Literal["holds", "broken", "partly checked", "not checked", "known errors"]
 
 NO_ADAPTER = "There is no adapter for this agent."
 DECLINED = "Your adapter does not serve this agent."
@@ -45,18 +45,26 @@ class LayerVerdict(NamedTuple):
     origin: Origin
     gap: str | None = None  # why some or all of it was not compared
     errors: int = 0
+    hidden: int = 0  # errors that are ignored, or in the baseline
 
     @property
     def status(self) -> Status:
         if self.errors:
             return "broken"
+        if self.hidden:
+            return "known errors"
         if self.origin == "not checked":
             return "not checked"
         return "partly checked" if self.gap else "holds"
 
     def __str__(self) -> str:
         origin = "" if self.origin in ("trace", "not checked") else f" ({self.origin})"
-        mark = {"broken": f"✗ {self.errors}", "holds": "✓"}.get(self.status, self.status)
+        marks = {
+            "broken": f"✗ {self.errors}",
+            "known errors": f"✗ {self.hidden} known",
+            "holds": "✓",
+        }
+        mark = marks.get(self.status, self.status)
         return f"{self.layer.capitalize()}{origin} {mark}"
 
 
@@ -66,6 +74,7 @@ class Verdict(NamedTuple):
     ends: tuple[Terminal, ...] = ()  # of every turn
     warnings: tuple[str, ...] = ()  # their codes
     loose_end: str | None = None  # on the wire: it explains a spinner although every layer holds
+    is_cut_short: bool = False  # the events stop early, by a crash or in a short dump
 
     def given(self, findings: Sequence[Finding]) -> "Verdict":
         """The findings must be in reading order."""
@@ -88,6 +97,8 @@ class Verdict(NamedTuple):
     def status(self) -> Status:
         if self.first_error:
             return "broken"
+        if any(layer.hidden for layer in self.layers):
+            return "known errors"
         return "holds" if all(layer.status == "holds" for layer in self.layers) else "not checked"
 
     @property
@@ -113,6 +124,8 @@ class Verdict(NamedTuple):
         endings = list(self._endings())
         if self.status == "holds":
             yield from (*endings, self.holds, self.loose_end)
+        elif self.status == "known errors":
+            yield from ("There are no errors besides the known ones.", self.reason, *endings)
         else:
             lacking = next(layer for layer in self.layers if layer.status != "holds")
             yield from (f"{lacking.status.capitalize()}: {self.reason}", *endings)
@@ -280,20 +293,14 @@ class Summary(NamedTuple):
             Overview(session.name, session.path), Verdict(tuple(layers)).given(findings), findings
         )
 
-    def without(self, hidden: Sequence[Finding], why: str) -> "Summary":
-        """A layer whose errors are hidden is no longer broken, but it gets no tick."""
-        if not hidden:
-            return self
-        ids, errors = set(map(id, hidden)), [f for f in hidden if f.severity == "error"]
-        findings = [finding for finding in self.findings if id(finding) not in ids]
-        gap = f"{counted(len(errors), 'error')} {why}."
+    def keeping(self, findings: list[Finding]) -> "Summary":
+        """The other findings are hidden. A layer with hidden errors gets no tick."""
+        verdict = self.verdict.given(findings)
         layers = tuple(
-            own._replace(gap=own.gap or gap) if any(e.layer == own.layer for e in errors) else own
-            for own in self.verdict.layers
+            now._replace(hidden=before.hidden + before.errors - now.errors)
+            for before, now in zip(self.verdict.layers, verdict.layers, strict=True)
         )
-        return Summary(
-            self.overview, self.verdict._replace(layers=layers).given(findings), findings
-        )
+        return Summary(self.overview, verdict._replace(layers=layers), findings)
 
 
 def _total(counts: list[int | None]) -> int | None:
@@ -376,8 +383,13 @@ def _conclusion(summaries: Sequence[Summary]) -> str:
         weakest = min(verdicts, key=lambda v: sum(layer.origin == "app" for layer in v.layers))
         said = [weakest.holds, weakest.next_step(to_the_ui=not failed)]
     else:
-        names = {"broken": "broken", "not checked": "not fully checked", "holds": "holding"}
-        counts = (f"{statuses[s]:,} {name}" for s, name in names.items() if statuses[s])  # type: ignore[index]
+        names: dict[Status, str] = {
+            "broken": "broken",
+            "known errors": "with known errors only",
+            "not checked": "not fully checked",
+            "holds": "holding",
+        }
+        counts = (f"{statuses[s]:,} {name}" for s, name in names.items() if statuses[s])
         said = [f"Of {total:,} sessions: {', '.join(counts)}."]
     if failed:
         said.append(f"The agent itself failed in {counted(failed, 'session')}.")
