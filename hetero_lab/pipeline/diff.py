@@ -178,7 +178,9 @@ def diff(after: Corpus, before: Corpus) -> Diff:
     pairs = [_Pair(others[job.session.name], job) for job in after.jobs()]
     portable = all(setup.is_portable for setup in setups)
     total = _Tally()
-    for tally in map_bundles(partial(_compare, *setups), pairs, "Comparing", portable=portable):
+    for tally in map_bundles(
+        partial(_compare, setups[0], setups[1]), pairs, "Comparing", portable=portable
+    ):
         total.add(tally)
         before.memory.update(tally.memories[0])
         after.memory.update(tally.memories[1])

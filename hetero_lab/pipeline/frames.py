@@ -133,7 +133,7 @@ def _turn_rows(reading: Reading) -> Iterator[Row]:
             usage = turn.usage or (None if facts.usage_is_cumulative else end.usage)
             yield (
                 *(run, turn.number, turn.origin, turn.first_line, turn.last_line),
-                *(end.ending, end.text or None, end.status),
+                *(end.ending, end.text or None if end.ending != "completed" else None, end.status),
                 *((usage.input_tokens, usage.output_tokens) if usage else (None, None)),
                 end.cost_usd,
             )
@@ -165,7 +165,7 @@ def _tool_call_rows(analysis: Analysis) -> Iterator[Row]:
     for judged in analysis.judged:
         shown = judged.match.shown
         for call in judged.facts.content:
-            if not isinstance(call, Call):
+            if not (isinstance(call, Call) and call.is_counted):
                 continue
             announced, results = shown.announcements.get(call.id), shown.results.get(call.id)
             yield (

@@ -230,7 +230,7 @@ class _Adapting:
         found = recognise(run.output.events)
         if not (found or is_over):
             return
-        host_matters = found is not LobeHub and not _is_plain(self._spawn)
+        host_matters = found is not LobeHub and not host.is_plain(self._spawn)
         if host_matters and (plain := self._start_plainly()):
             for values, lines in self._fed:
                 plain.feed(values, lines)
@@ -256,10 +256,6 @@ class _Plain:
     output: Output
     feed: Callable[[Sequence[Any], Sequence[int]], None]
     finish: Callable[[], None]
-
-
-def _is_plain(spawn: Spawn) -> bool:
-    return False
 
 
 class _Given:

@@ -236,7 +236,8 @@ class Overview(NamedTuple):
             len(runs),
             known and sum(len(facts.turns) for facts in runs),
             known and sum(step.scope == MAIN for facts in runs for step in facts.steps),
-            known and sum(isinstance(said, Call) for facts in runs for said in facts.content),
+            known
+            and sum(isinstance(c, Call) and c.is_counted for facts in runs for c in facts.content),
             _total([usage.input_tokens for usage in totalled]),
             _total([usage.output_tokens for usage in totalled]),
             was_resumed(session),
