@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hetero_lab._util.values import Object, as_text
-from hetero_lab.wire.protocol import Agent
+from hetero_lab.wire.protocol import Agent, Protocol
 from hetero_lab.wire.protocols.acp import AcpReader
 from hetero_lab.wire.protocols.acp_agents import PROFILES
 from hetero_lab.wire.protocols.amp import AmpReader
@@ -40,7 +40,7 @@ PROTOCOLS: tuple[type[WireReader], ...] = (
 AGENT_TYPES = tuple(dict.fromkeys(name for p in PROTOCOLS for name in p.agent_types))
 # A dialect fits the same lines as the protocol that it inherits from, so they are tested once.
 _SHAPE_OF = {p: next(base for base in p.mro() if "fits" in vars(base)) for p in PROTOCOLS}
-_SHAPES = [protocol for protocol in PROTOCOLS if _SHAPE_OF[protocol] is protocol]
+_SHAPES: list[type[Protocol]] = list(dict.fromkeys(_SHAPE_OF.values()))
 
 
 def is_event(value: Object) -> bool:
@@ -51,13 +51,15 @@ def is_event(value: Object) -> bool:
 def identify(meta: Object, values: Sequence[Object]) -> Agent:
     """The lines tell the protocol, and `meta.json` tells apart those that fit the same lines."""
     stated = as_text(meta.get("agentType"))
-    counts = {owner: sum(map(owner.fits, values)) for owner in _SHAPES}
-    fits = {protocol: counts[owner] for protocol, owner in _SHAPE_OF.items()}
-    most = max(fits.values())
-    if not most:
-        likely = [protocol for protocol in PROTOCOLS if stated in protocol.agent_types]
-        likely.sort(key=lambda protocol: not protocol.is_started_by(meta))
+    named = [protocol for protocol in PROTOCOLS if stated in protocol.agent_types]
+    named.sort(key=lambda protocol: not protocol.is_started_by(meta))
+    if named and 2 * sum(map(named[0].fits, values)) > len(values):
+        return named[0].agent(meta, values)
+    counts = {owner: sum(map(owner.fits, values)) for owner in _SHAPES} if values else {}
+    if not (most := max(counts.values(), default=0)):
+        likely = named
     else:
+        fits = {protocol: counts[owner] for protocol, owner in _SHAPE_OF.items()}
         likely = [protocol for protocol in PROTOCOLS if 2 * fits[protocol] > most]
         likely.sort(
             key=lambda protocol: (

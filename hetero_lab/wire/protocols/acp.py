@@ -1,10 +1,9 @@
 """This reads the Agent Client Protocol. `acp_agents` has what each agent does in its own way."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_object, as_text, objects_in, parsed_or_text
 from hetero_lab.sources.session import Session
@@ -14,6 +13,7 @@ from hetero_lab.wire.facts import (
     Answer,
     Call,
     Ending,
+    Facts,
     HostRequest,
     Incident,
     Notice,
@@ -25,32 +25,17 @@ from hetero_lab.wire.facts import (
     Turn,
     Usage,
 )
-from hetero_lab.wire.kinds import unwrapped
 from hetero_lab.wire.outcome import Exit
-from hetero_lab.wire.protocol import Agent, Lines, Words
 from hetero_lab.wire.protocols import acp_updates as acp
-from hetero_lab.wire.protocols.jsonrpc import JsonRpcReader, Message
-from hetero_lab.wire.protocols.stepwise import StepwiseReader, texts
+from hetero_lab.wire.protocols.acp_lines import LOADS, QUIET_UPDATES, STOP_REASONS, AcpLines
+from hetero_lab.wire.protocols.jsonrpc import Message
+from hetero_lab.wire.protocols.stepwise import StepwiseReader
 from hetero_lab.wire.reader import NEW_RUN, WireReader
 
-_STOP_REASONS: dict[str, Ending] = {
-    "end_turn": "completed",
-    "max_tokens": "completed",
-    "max_turn_requests": "max_turns",
-    "refusal": "refused",
-    "cancelled": "interrupted",
-}
 _ERROR_CODES: dict[int | None, Ending] = {-32003: "usage_limit", -32800: "interrupted"}
 _NOT_A_PROMPTS = (-32601, -32602)  # an unknown method and bad parameters
-_LOADS = ("session/load", "session/resume", "session/fork")
 _QUESTIONS = ("ask_question", "ask_user_question", "create_plan", "exit_plan_mode", "create")
-_QUIET_UPDATES = """
-    available_commands_update current_mode_update config_option_update session_info_update
-    usage_update user_message_chunk notice compaction_update compaction_summary_chunk plan_update
-    prompt_suggestions_update cursor_update subagent_update session_message session_message_chunk
-    response_completed turn_completed
-"""
-_QUIET = frozenset(_QUIET_UPDATES.split())
+_QUIET = frozenset(QUIET_UPDATES.split())
 _QUIET_METHODS = ("status_update", "prompt_complete", "elicitation/complete")
 
 
@@ -64,98 +49,7 @@ class Scope:
     is_closed: bool = False  # its current step can get no more output
 
 
-class AcpReader(JsonRpcReader, StepwiseReader):
-    agent_types: ClassVar[tuple[str, ...]] = ("acp", "trae")
-    host_methods = ("initialize", "authenticate", "logout", "session/")
-    terminal_start = r'"(?:stopReason|error)"'
-    hints: ClassVar = {
-        "text-duplicated": "`session/load` replays the history as ordinary updates. Skip them "
-        "until its response.",
-        "step-missing": "ACP has no steps. Open a new message at a new `messageId`, or at the "
-        "first chunk or call after all calls have ended.",
-        "tool-result-lost": "Updates are partial, so merge them by `toolCallId`. The output can be "
-        "in `rawOutput`, in an earlier `content`, or in `_meta.terminal_output_delta`.",
-        "message-abandoned": "ACP cannot withdraw text. A retry sends it again.",
-    }
-    words = Words(
-        keys="""
-            jsonrpc id method params result error code message data details protocolVersion
-            agentInfo authMethods name version sessionId update sessionUpdate content type text
-            messageId toolCallId toolCall title kind status rawInput rawOutput parameters output
-            locations path oldText newText entries priority plan planId used size cost amount
-            currency stopReason usage inputTokens outputTokens totalTokens thoughtTokens
-            reasoningTokens cachedReadTokens cachedWriteTokens options optionId outcome prompt
-            recipientSessionId senderSessionId state _meta eventId isReplay modelId claudeCode
-            toolName parentToolUseId errorKind codex threadStatus willRetry additionalDetails
-            terminal_output_delta terminal_exit exit_code metadata exit retry reset
-        """,
-        data_keys="rawInput parameters",
-        tool_keys="command content description path prompt status todos",
-        code_keys="id code exit exit_code protocolVersion",
-        inventories="availableCommands configOptions models modes",
-        enums={
-            "jsonrpc": "2.0",
-            "method": f"""initialize authenticate {" ".join(_LOADS)} session/new session/prompt
-                session/cancel session/update session/request_permission $/cancel_request
-                x.ai/session_notification _x.ai/session_notification cursor/ask_question
-                cursor/create_plan""",
-            "sessionUpdate": f"""{_QUIET_UPDATES} agent_message_chunk agent_thought_chunk tool_call
-                tool_call_update plan plan_removed""",
-            "type": "text image content diff terminal active idle systemError",
-            "kind": """read edit delete move search execute think fetch switch_mode other allow_once
-                allow_always reject_once reject_always""",
-            "status": "pending in_progress completed failed",
-            "stopReason": f"{' '.join(_STOP_REASONS)} tool_use",
-            "outcome": "selected cancelled",
-            "code": "FS_NOT_FOUND",
-            "id": "cursor_login xai.api_key",
-        },
-        phrases=(r"\AInternal error", r"\AAuthentication required", r"\ACompact conversation\Z"),
-    )
-
-    @classmethod
-    def fits(cls, value: Object) -> bool:
-        message = unwrapped(value)
-        if method := as_text(message.get("method")):
-            return method.startswith(("session/", "x.ai/", "_x.ai/", "cursor/"))
-        result = as_object(message.get("result"))
-        return "stopReason" in result or isinstance(result.get("protocolVersion"), int)
-
-    @classmethod
-    def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
-        """ACP's adapter is never the one for the same agent's own protocol."""
-        name = as_text(meta.get("agentType")) or cls.agent_types[0]
-        is_own = name in cls.agent_types and name != "cursor"
-        return Agent(name, name if is_own else f"{name}-acp", cls, "acp")
-
-    @classmethod
-    def label(cls, value: Object) -> str:
-        method, update = cls.type_and_subtype(value)
-        message = unwrapped(value)
-        reason = as_text(as_object(message.get("result")).get("stopReason"))
-        response = "error" if "error" in message else f"response/{reason}" if reason else "response"
-        return update or method or (response if "id" in message else super().label(value))
-
-    @classmethod
-    def delta_kind(cls, value: Object, previous: str | None = None) -> str | None:
-        kind = cls.type_and_subtype(value)[1]
-        return kind if kind in acp.VOICES else None
-
-    @classmethod
-    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
-        """Without the responses of the setup, live updates would count as replayed history."""
-        for line, value in lines:
-            message = unwrapped(value)
-            if "result" in message and "stopReason" not in as_object(message["result"]):
-                yield None, line
-
-    @classmethod
-    def calls_named(cls, value: Object) -> list[str]:
-        params = as_object(unwrapped(value).get("params"))
-        update = as_object(params.get("update"))
-        parent = as_object(as_object(update.get("_meta")).get("claudeCode")).get("parentToolUseId")
-        return texts(update.get("toolCallId"), acp.call_asked_about(params), parent)
-
+class AcpReader(AcpLines, StepwiseReader):
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
         super().__init__(session, earlier)
         self._run: int = earlier._run + 1 if isinstance(earlier, AcpReader) else 0
@@ -164,18 +58,17 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         self._history: list[tuple[int, Object]] = []
         self._cost: float | None = None  # of the session so far
         self._cost_before: float | None = 0.0  # unknown in a loaded session
-        self._addressed = acp.Decoder()
+        self._closing_step: Step | None = None  # of the latest turn, for its late output
+        self._noted: set[HostRequest] = set()
 
-    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        return [(None, None) if value is None else self._address(value) for value in values]
-
-    def _address(self, value: Object) -> tuple[str, str | None]:
-        for event in self._addressed.decode(unwrapped(value)):
-            if isinstance(event, acp.Chunk):
-                return event.scope, event.message_id
-            if isinstance(event, acp.CallUpdate | acp.Plan | acp.Other):
-                return (event.call if isinstance(event, acp.CallUpdate) else event).scope, None
-        return MAIN, None
+    def facts(self) -> Facts:
+        facts = super().facts()
+        for request in facts.requests:
+            if request.answer == "denied" and request not in self._noted:
+                self._noted.add(request)
+                call = facts.calls.get(request.call_id or "")
+                self._note_denial(request.line, request.call_id, call.name if call else None)
+        return facts
 
     def refresh(self, session: Session) -> None:
         super().refresh(session)
@@ -204,6 +97,7 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         if message.method == "initialize" and self._facts.openings:
             return NEW_RUN
         if message.method == "session/prompt" and self._is_between_turns():
+            self._steps.pop(MAIN, None)
             self._begin_turn(line, prompt=acp.text_of(message.params.get("prompt")))
         self._decoder.is_loading |= message.method == "session/load"
         return None
@@ -257,7 +151,8 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         facts = self._facts
         facts.cli_session = opened.session_id or facts.cli_session
         facts.model, facts.failure = opened.model or facts.model, None
-        self._cost_before = None if history or not opened.session_id else 0.0
+        is_loaded = history or not opened.session_id or self.session.meta.get("resumeSessionId")
+        self._cost_before = None if is_loaded else 0.0
         if history:
             text = f"The updates up to line {history[-1][0]} replay the history of the session."
             facts.notices.append(Notice("context", history[0][0], text, cause="history"))
@@ -318,11 +213,8 @@ class AcpReader(JsonRpcReader, StepwiseReader):
     def _open_turn(self, line: int) -> Turn:
         """Output after the response to the last prompt is late, and opens no turn."""
         turns, prompts = self._facts.turns, self._prompts
-        if (
-            turns
-            and turns[-1].terminal
-            and (self._connection.is_two_way or len(turns) == len(prompts or ()))
-        ):
+        knows_all_prompts = self._connection.is_two_way or len(turns) == len(prompts or ())
+        if turns and turns[-1].terminal and knows_all_prompts:
             return turns[-1]
         turn = super()._open_turn(line)
         if turn.prompt is None and prompts and turn.number <= len(prompts):
@@ -331,35 +223,36 @@ class AcpReader(JsonRpcReader, StepwiseReader):
 
     def _step_for(self, line: int, scope: str, event: acp.Event) -> Step:
         """The step of a chunk, a new call, a plan or a subagent."""
+        if scope == MAIN and MAIN not in self._steps and self._open_turn(line).terminal:
+            notices = self._facts.notices
+            if self._closing_step:
+                self._steps[MAIN] = self._closing_step
+            elif notices and notices[-1].cause == "no-message":
+                notices.pop()
         step, state = self._steps.get(scope), self._scopes[scope]
         why = "the step before has ended" if state.is_closed else None
         if step and (why := why or self._boundary(step, state, event)):
-            step.state = step.state if state.is_closed else self._state_at_boundary(step, state)
+            step.state = step.state if state.is_closed else self._left_as(step, state, event)
             self._infer_step(line, why, scope)
         if why or not step or isinstance(event, acp.Chunk | acp.CallUpdate):
             state.marks, state.is_closed = 0, False
         step = self._step(line, scope)
         # Only a call, a mark or the end of the turn shows that a text was finished.
-        is_unfinished = isinstance(event, acp.Chunk) and scope == MAIN
-        step.state = (
-            "abandoned" if is_unfinished and not (step.turn and step.turn.terminal) else "complete"
-        )
+        is_live = scope == MAIN and not self._is_between_turns()
+        step.state = "abandoned" if is_live and isinstance(event, acp.Chunk) else "complete"
         return step
 
     def _boundary(self, step: Step, state: Scope, event: acp.Event) -> str | None:
         """Why this output begins a new step, if it does. A profile knows its agent's marks."""
-        if (
-            isinstance(event, acp.Chunk)
-            and event.voice == "text"
-            and event.message_id
-            and step.message_id
-        ):
-            return None if event.message_id == step.message_id else "messageId changed"
+        named = event.message_id if isinstance(event, acp.Chunk) and event.voice == "text" else None
+        if named and step.message_id:
+            return None if named == step.message_id else "messageId changed"
         has_ended = self._is_answered(step) and isinstance(self._latest.get(step), Call)
         is_output = isinstance(event, acp.Chunk | acp.CallUpdate)
         return "all calls of the step before have ended" if has_ended and is_output else None
 
-    def _state_at_boundary(self, step: Step, state: Scope) -> StepState:
+    def _left_as(self, step: Step, state: Scope, event: acp.Event) -> StepState:
+        """The state of a step when this output begins the next."""
         return "complete"
 
     def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
@@ -422,7 +315,7 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         self._facts.model = as_text(meta.get("modelId")) or self._facts.model
         if reason == "max_tokens":
             self._cut_at_limit(line)
-        ending = _STOP_REASONS.get(reason, "failed")
+        ending = STOP_REASONS.get(reason, "failed")
         text = "" if ending == "completed" else reason
         self._end_turn(Terminal(line, ending, text, self._usage_of(line, answer.result)))
 
@@ -438,7 +331,7 @@ class AcpReader(JsonRpcReader, StepwiseReader):
             return
         if self._facts.turns or not self._decoder.is_loading:
             self._facts.errors.append(Incident(line, error.text))
-        was_load = method in _LOADS if method else self.session.meta.get("resumeSessionId")
+        was_load = method in LOADS if method else self.session.meta.get("resumeSessionId")
         is_unknown = error.code == -32002 or error.data.get("code") == "FS_NOT_FOUND"
         if end.ending == "failed" and self._decoder.is_loading and (was_load or is_unknown):
             end = end._replace(ending="resume_failed")
@@ -451,7 +344,7 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         return Terminal(line, ending, error.text, status=status)
 
     def _end_turn(self, terminal: Terminal) -> None:
-        step = self._steps.get(MAIN)
+        step = self._closing_step = self._steps.get(MAIN)
         if (
             step
             and terminal.ending in ("completed", "refused", "max_turns")

@@ -75,16 +75,19 @@ class ClaudeAcp(_Profile):
                 self._facts.model = model or self._facts.model
 
     def _boundary(self, step: Step, state: Scope, event: acp.Event) -> str | None:
-        is_named = isinstance(event, acp.Chunk) and event.message_id and step.message_id
-        if is_named or not state.has_marks:
+        if isinstance(event, acp.Chunk) and event.message_id and step.message_id:
+            return None if event.message_id == step.message_id else "messageId changed"
+        if not state.has_marks:
             return super()._boundary(step, state, event)
         # A plan or a subagent can follow the mark that ends its message.
         enough = 1 if isinstance(event, acp.Chunk | acp.CallUpdate) else 2
         return "a usage_update begins a message" if state.marks >= enough else None
 
-    def _state_at_boundary(self, step: Step, state: Scope) -> StepState:
+    def _left_as(self, step: Step, state: Scope, event: acp.Event) -> StepState:
+        """A cut message lacks its second mark. Claude Code's own message has none."""
+        is_own = isinstance(event, acp.Chunk) and re.fullmatch(_UUID, event.message_id or "")
         was_talking = state.has_marks and isinstance(self._latest.get(step), Passage)
-        return "abandoned" if was_talking and state.marks == 1 else "complete"
+        return "abandoned" if was_talking and state.marks < (1 if is_own else 2) else "complete"
 
     def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
         if self._is_a_remark(chunk):
@@ -142,10 +145,11 @@ class CodexAcp(_Profile):
             incidents = self._facts.retries if error.get("willRetry") else self._facts.errors
             incidents.append(Incident(line, " ".join(filter(None, said))))
             state.is_closed = step is not None
-        elif (
-            other.scope == MAIN and as_object(own.get("threadStatus")).get("type") == "systemError"
-        ):
-            self._error = ""
+        elif other.scope == MAIN and (status := as_object(own.get("threadStatus")).get("type")):
+            if status == "active":
+                self._open_turn(line)
+            elif status == "systemError":
+                self._error = ""
 
     def _boundary(self, step: Step, state: Scope, event: acp.Event) -> str | None:
         """Each item has an id of its own, and the texts of a message come before its calls."""
