@@ -34,8 +34,8 @@ FRAMES = [name for name, member in vars(hl.Traces).items() if isinstance(member,
 NOT_RUN = "<!-- not run -->"
 # A forgotten marker must not start an agent, a server or an installation.
 NEVER_RUN = re.compile(
-    r"hetero-lab +(record|tap|open)|^\s*(claude|codex|opencode|pi|gemini|make|git|curl|npx|npm|uv|pipx|conda|micromamba)\b"
-    r"|pip install",
+    r"hetero-lab +(record|tap|open)|pip install|^\s*(claude|codex|opencode|pi|gemini)\b"
+    r"|^\s*(make|git|curl|npx|npm|uv|pipx|conda|micromamba)\b",
     re.MULTILINE,
 )
 # `check` exits 1 when it finds an error. Any higher code, from any line, fails the block.
