@@ -1,22 +1,32 @@
-"""The ending: success, stop or failure, and the guide that goes with a failure."""
+"""Each turn must end once, as it ended on the wire, and say why. Retries must be shown."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from hetero_lab._util.values import excerpt
 from hetero_lab.checks.evidence import Evidence
-from hetero_lab.checks.finding import Code, Finding
-from hetero_lab.shown.events import TurnEnd
-from hetero_lab.wire.facts import Ending
+from hetero_lab.checks.finding import Code, Finding, Severity
+from hetero_lab.shown.chat import At
+from hetero_lab.shown.events import Retry, TurnEnd
+from hetero_lab.shown.likeness import quotes
+from hetero_lab.shown.turns import agrees, ending_of, may_stay_open
+from hetero_lab.wire.facts import Ending, Terminal, Turn
 
 ENDING_WRONG = Code(
     "ending-wrong",
     "adapter",
     "error",
-    "A failure is shown as a success or the reverse, a stop as a failure, or a failure with the "
-    "wrong guide. A generic error where a guide exists is only a warning, except for a usage "
-    "limit.",
-    "Check the classifier's gate. A field that is present on failures may be present on healthy "
-    "runs too: test the rule with t.audit(..., at='ending').",
+    "A turn never ends in the app, ends too early, or ends in another way than on the wire: a "
+    "failure as a success, a stop as a failure, or a failure with the wrong cause. A failure "
+    "without its reason or its error code is only a warning, except for a usage limit.",
+    "",
+)
+RETRY_LOST = Code(
+    "retry-lost",
+    "adapter",
+    "warning",
+    "The CLI retries and the app does not say so, or the reverse. The chat looks stuck.",
+    "Show each retry, so that the user knows why nothing happens.",
 )
 
 _NAMES: dict[Ending, str] = {
@@ -27,76 +37,186 @@ _NAMES: dict[Ending, str] = {
     "network": "a network drop",
     "auth": "a sign-in failure",
     "max_turns": "the turn limit",
+    "refused": "a refusal",
+    "too_long": "a context overflow",
     "interrupted": "a stop by the user",
     "resume_failed": "a failed resume",
     "failed": "a failure",
+    "cut_off": "a run that was cut off",
+    "running": "a run in progress",
 }
-# Error codes that have a guide card of their own, and the endings that each is right for.
-GUIDES: dict[str, tuple[str, tuple[Ending, ...]]] = {
-    "rate_limit": ("a usage limit", ("usage_limit",)),
-    "auth_required": ("a sign-in failure", ("auth",)),
-    "overloaded": ("a passing overload", ("overloaded", "throttled", "network")),
+_SHOWN_AS = {
+    "completed": "a success",
+    "stopped": "stopped",
+    "limited": "cut short by a limit",
+    "waiting": "waiting for the user",
 }
-_RECOVERED_HINT = (
-    "An error line can be followed by success (Reconnecting...). Only the terminal event "
-    "ends a run; show the others as stream_retry."
+_CLASSIFIER_HINT = (
+    "Check the classifier's condition. A field that is present on failures may be present on "
+    "healthy runs too: test the rule with t.audit(..., at='ending')."
 )
-_STOP_HINT = (
-    "A stop has is_error: true too. Tell it by terminal_reason (aborted_streaming, "
-    "aborted_tools), and emit agent_runtime_end with reason: 'interrupted'."
-)
-_SILENT_HINT = (
-    "Emit an error event for turn.failed, and for a result with is_error: true, whose subtype "
-    "can still be 'success'."
-)
+_RECOVERED_HINT = "An error line can be followed by success. Only the terminal event ends a turn."
+_SILENT_HINT = "Tell the user how each turn ended, also when the CLI fails or dies."
 
 
 def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
-    facts, shown = evidence.match.facts, evidence.match.shown
-    if not facts.terminals or evidence.ending == "running":
-        return
-    terminal, truth = facts.terminals[-1], evidence.ending
-    if terminal.line in facts.garbled_lines or not evidence.covers(terminal.line):
-        return
-    line, hint, severity = terminal.line, None, ENDING_WRONG.severity
-    # The executor holds terminal events back and uses only the last.
-    last = shown.all(TurnEnd)[-1].event if shown.terminals else None
-    if last and last.outcome == "failed":
-        code = last.code or ""
-        said = last.message or ""
-        if truth == "completed":
-            line, hint = evidence.lines[shown.terminals[-1]] or line, _RECOVERED_HINT
-            fault = f"is shown as failed, with {excerpt(said)}"
-        elif truth == "interrupted":
-            fault, hint = f"is shown as failed, with {excerpt(said)}", _STOP_HINT
-        elif code in GUIDES:
-            if truth in GUIDES[code][1]:
-                return
-            fault = f"is shown as {GUIDES[code][0]} (code {code})"
-        elif guide := guide_for(truth):
-            fault = f"is shown as a generic error, without the {guide} guide"
-            severity = "error" if truth == "usage_limit" else "warning"
-        else:
-            return
-    elif truth in ("completed", "interrupted"):
-        shown_as = _how_it_ends(last)
-        if shown_as == truth:
-            return
-        fault = f"is shown as {shown_as}" if shown_as else "gets no terminal event"
-        severity, hint = "error" if shown_as == "interrupted" else "warning", _STOP_HINT
+    blamed = set()
+    for turn, end, is_early in evidence.ends.spare:
+        if end.event.outcome == "waiting":  # the next response goes on with the turn
+            continue
+        if turn not in blamed and (is_early or not agrees(end.event, ending_of(turn))):
+            blamed.add(turn)
+            yield _spare(evidence, turn, end)
+    for turn in evidence.turns:
+        truth, paired = turn.end, evidence.ends.of_turn.get(turn)
+        if not truth or truth.ending == "running" or turn in blamed:
+            continue
+        if truth.line in evidence.match.facts.garbled_lines:
+            continue
+        if paired:
+            yield from _compared(evidence, turn, truth, paired)
+        elif evidence.covers(truth.line or 1):
+            yield from _missing(evidence, turn, truth)
+
+
+def _spare(evidence: Evidence, turn: Turn, end: At[TurnEnd]) -> Finding:
+    """The app ends a turn once more than the wire does."""
+    truth = turn.end or Terminal(turn.last_line, "running")
+    line = (
+        evidence.lines[end.seq]
+        or _line_of_error(evidence, end.event)
+        or evidence.line_near(end.seq)
+    )
+    if agrees(end.event, truth.ending):
+        fault, cause = f"is shown as ended here, but goes on until line {truth.line}", "early"
     else:
-        fault, hint = "gives no error event, so it looks like a success", _SILENT_HINT
-    wire = f" The wire says {excerpt(terminal.text, 90)}." if terminal.text else ""
-    name = _NAMES[truth]
-    message = f"{name[0].upper()}{name[1:]} {fault}.{wire}"
-    yield ENDING_WRONG.at(line, message, severity=severity, hint=hint)
+        fault, cause = _shown_as(end.event), end.event.outcome
+    return _finding(evidence, turn, truth, end.event, fault, cause, line=line, hint=_RECOVERED_HINT)
 
 
-def guide_for(ending: Ending) -> str | None:
-    return next((code for code, (_, endings) in GUIDES.items() if ending in endings), None)
+def _compared(
+    evidence: Evidence, turn: Turn, truth: Terminal, end: At[TurnEnd]
+) -> Iterator[Finding]:
+    shown, ending, guides = end.event, truth.ending, evidence.match.shown.vocabulary.guides
+    line, hint, severity = None, _CLASSIFIER_HINT, ENDING_WRONG.severity
+    guide = next((code for code, endings in guides.items() if ending in endings), None)
+    cause: str
+    if not agrees(shown, ending):
+        fault, cause = _shown_as(shown), shown.outcome
+        if ending == "completed" and shown.outcome == "failed":
+            line, hint = evidence.lines[end.seq] or _line_of_error(evidence, shown), _RECOVERED_HINT
+        elif shown.outcome == "completed":
+            hint = _SILENT_HINT
+            if ending == "cut_off" and evidence.expresses("host_ends"):
+                severity = "warning"  # the host has the last word, by the exit record
+    elif shown.outcome != "failed" or ending == "cut_off":
+        return
+    elif shown.causes and ending not in shown.causes:
+        fault, cause = f"is shown as {_NAMES[shown.causes[0]]} (code {shown.code})", "other cause"
+    elif guide and not shown.causes:
+        fault, cause = f"is shown as a generic error, without the {guide} guide", "no guide"
+        severity = "error" if ending == "usage_limit" else "warning"
+    elif shown.message is None and shown.causes:
+        return
+    elif truth.text and not quotes(shown.message or "", truth.text):
+        fault = f"is shown without its reason: the app says {excerpt(shown.message or '')}"
+        cause, severity, hint = "no reason", "warning", "Pass the CLI's own words on to the user."
+    else:
+        return
+    yield _finding(evidence, turn, truth, shown, fault, cause, line, hint, severity)
 
 
-def _how_it_ends(data: TurnEnd | None) -> Ending | None:
-    if data is None:
-        return None
-    return "interrupted" if data.outcome == "stopped" else "completed"
+def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Finding]:
+    run, is_success = evidence.run, truth.ending in ("completed", "interrupted")
+    is_last = turn is evidence.turns[-1]
+    if may_stay_open(evidence.turns, turn) and _neighbour_ends(evidence, turn):
+        return
+    if turn.origin == "task" and not evidence.expresses("late_events"):
+        return
+    if is_success and not is_last and evidence.expresses("one_end"):
+        return
+    if not turn.terminal and not is_last:
+        return
+    # Without a terminal event the adapter gets no cue, and a host may act on the exit instead.
+    if not turn.terminal and evidence.expresses("host_ends"):
+        is_silent_exit = run.process.recorded and not run.process.failure
+        if is_success or truth.ending == "cut_off" or not is_silent_exit:
+            return
+    if truth.ending == "cut_off" and not run.process.recorded:
+        return  # the trace itself may be cut short
+    if is_success or not evidence.expresses("host_ends"):
+        fault = "never ends in the app, so the chat keeps waiting"
+    else:
+        fault = "gives no error event, so it looks like a success"
+    yield _finding(evidence, turn, truth, None, fault, "no end", hint=_SILENT_HINT)
+
+
+def _neighbour_ends(evidence: Evidence, turn: Turn) -> bool:
+    """Whether a later turn takes over, or this is a last turn that nobody waits for."""
+    is_last = turn is evidence.turns[-1]
+    return not is_last or not evidence.expresses("host_ends")
+
+
+def _shown_as(end: TurnEnd) -> str:
+    if end.outcome == "failed":
+        return f"is shown as failed, with {excerpt(end.message or end.code or '')}"
+    return f"is shown as {_SHOWN_AS[end.outcome]}"
+
+
+def _line_of_error(evidence: Evidence, end: TurnEnd) -> int | None:
+    facts = evidence.match.facts
+    errors = sorted([*facts.retries, *facts.errors]) if end.message else ()
+    return next((r.line for r in errors if r.detail and r.detail in (end.message or "")), None)
+
+
+def _finding(
+    evidence: Evidence,
+    turn: Turn,
+    truth: Terminal,
+    shown: TurnEnd | None,
+    fault: str,
+    cause: str,
+    line: int | None = None,
+    hint: str | None = None,
+    severity: Severity | None = None,
+) -> Finding:
+    name = _NAMES[truth.ending]
+    subject = f"In turn {turn.number}, {name}" if len(evidence.turns) > 1 else name
+    is_quoted = truth.text and truth.ending != "completed"
+    wire = f" The wire says {excerpt(truth.text, 90)}." if is_quoted else ""
+    return ENDING_WRONG.at(
+        line or truth.line,
+        f"{subject[0].upper()}{subject[1:]} {fault}.{wire}",
+        severity=severity,
+        hint=hint,
+        cause=f"{truth.ending}: {cause}",
+        expected=truth.ending,
+        found=shown and (shown.code or shown.outcome),
+    )
+
+
+def retry_lost(evidence: Evidence) -> Iterator[Finding]:
+    facts, shown = evidence.match.facts, evidence.match.shown.all(Retry)
+    if shown and not facts.retries:
+        message = "The app shows a retry, but the wire has none."
+        yield RETRY_LOST.at(evidence.line_near(shown[0].seq), message, cause="invented")
+    retries = [retry for retry in facts.retries if evidence.covers(retry.line)]
+    # A retry that is shown as a failure is reported as a wrong ending.
+    failures = [end for _, end in evidence.match.shown.all(TurnEnd) if end.outcome == "failed"]
+    if (
+        any(_line_of_error(evidence, end) for end in failures)
+        and ending_of(evidence.turns[-1]) == "completed"
+    ):
+        return
+    if evidence.expresses("retries") and len(shown) < len(retries):
+        lines = sorted(filter(None, (evidence.lines[seq] for seq, _ in shown)))
+        unshown = (r for r in retries if lines[bisect_left(lines, r.line) :][:1] != [r.line])
+        first = next(unshown)
+        yield RETRY_LOST.at(
+            first.line,
+            f"The CLI retries after {excerpt(first.detail)}, but the app shows {len(shown)} of its "
+            f"{len(retries)} retries.",
+            cause="lost",
+            expected=len(retries),
+            found=len(shown),
+        )

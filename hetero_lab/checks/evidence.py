@@ -1,21 +1,54 @@
-"""What the adapter's checks are given."""
+"""The adapter's checks are given this evidence, which also says what the app owes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 
-from hetero_lab.shown.match import Match
-from hetero_lab.wire.facts import Ending
+from hetero_lab.shown.events import Subagent, Todos
+from hetero_lab.shown.match import Joined, Match
+from hetero_lab.shown.turns import Ends, pair_ends
+from hetero_lab.shown.vocabulary import Feature
+from hetero_lab.wire.facts import MAIN, Call, Passage, Step, Turn, Usage
+from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.protocol import Agent
 
 
 @dataclass(frozen=True)
+class Circumstances:
+    """The checks need to know this of a run, besides its facts and its events."""
+
+    agent: Agent
+    process: Exit = field(default_factory=Exit)
+    is_finished: bool = True  # the adapter has been given all its input
+    is_dump: bool = False
+    dump_reach: int = 0  # the last raw line that a dump itself lists
+    may_be_resumed: bool = False
+    earlier_usage: Usage | None = None  # of a resumed thread, if its earlier run is loaded
+
+
+@dataclass
 class Evidence:
     match: Match
     lines: Sequence[int | None]  # of each event
-    agent: str
-    ending: Ending
-    may_be_resumed: bool
-    horizon: int | None = None  # if the events stop early: the last raw line that they reach
+    run: Circumstances
+    # If the events show only a part of the run: the raw lines before and after that part.
+    start: int = 0
+    horizon: int | None = None
+
+    def expresses(self, feature: Feature) -> bool:
+        return feature in self.match.shown.vocabulary.expresses
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        """A run that failed before any turn began must still end in the app."""
+        facts = self.match.facts
+        line = facts.end.line if facts.end else 0
+        return facts.turns or [Turn(1, "prompt", line, line, None, facts.failure, facts.end)]
+
+    @cached_property
+    def ends(self) -> Ends:
+        return pair_ends(self.match, self.turns)
 
     def line_near(self, seq: int) -> int | None:
         """For an event that no raw line explains: that of the closest one before it, or after."""
@@ -23,5 +56,53 @@ class Evidence:
         return next(filter(None, (self.lines[at] for at in around)), None)
 
     def covers(self, line: int | None) -> bool:
-        """Whether the events should show what this raw line said."""
-        return line is not None and (self.horizon is None or line < self.horizon)
+        """Whether the events reach this raw line."""
+        if line is None or line <= self.start:
+            return False
+        return self.horizon is None or line < self.horizon
+
+    def owes(self, step: Step, line: int | None) -> bool:
+        """Whether the app must show what this line says of this step."""
+        if line is None or not self.covers(line):
+            return False
+        turn = step.turn
+        if turn is None or self.expresses("late_events"):
+            return True
+        end = self.ends.of_turn.get(turn)
+        if end and end.event.outcome == "stopped":  # the app stops listening at once
+            return line <= (self.line_near(end.seq - 1) or 0)
+        if turn.origin == "task":
+            return turn is self.turns[-1] and end is not None
+        return not (turn.terminal and line > turn.terminal.line and end)
+
+    def owes_content(self, content: Passage | Call, line: int) -> bool:
+        scope = content.step.scope
+        if isinstance(content, Passage):
+            is_open = bool(self.match.lane(scope).chunks[content.voice].texts)
+            if content.voice == "reasoning" and not is_open and not self.expresses("reasoning"):
+                return False
+        else:
+            is_todo_list = content.todos is not None and self.match.shown.all(Todos)
+            stands_in = is_todo_list and not self.expresses("todo_calls")
+            if content.is_optional or stands_in or content.id in self._threads_for_calls:
+                return False
+            is_open = any(bubble.call_ids for bubble in self.match.lane(scope).bubbles)
+        # An app may leave a subagent's text or calls out, but not some of them.
+        if scope != MAIN and not is_open and not self.expresses("subagents"):
+            return False
+        return self.owes(content.step, line)
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """The calls that an adapter can be blamed for."""
+        match = self.match
+        return [call for call in match.calls if not call.garbled and call.id not in match.reused]
+
+    def shown_calls(self) -> Iterator[tuple[Call, Joined]]:
+        joined = self.match.joined
+        return ((call, joined[call]) for call in self.calls if call in joined)
+
+    @cached_property
+    def _threads_for_calls(self) -> set[str]:
+        threads = (thread for _, thread in self.match.shown.all(Subagent) if thread.stands_for_call)
+        return {self.match.scope_of(thread.scope) for thread in threads}

@@ -1,5 +1,6 @@
 """What a check reports."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -10,6 +11,9 @@ Severity = Literal["error", "warning", "info"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the gravest first
 PIPELINE: tuple[Layer, ...] = ("raw", "adapter", "persistence")
+
+_MOST_LISTED: dict[str, int] = {}
+_LINES_LISTED = 5
 
 
 class Finding(NamedTuple):
@@ -35,6 +39,10 @@ class Code:
     severity: Severity
     when: str
     hint: str
+    most_listed: int = 5  # of like errors; more are folded into one finding
+
+    def __post_init__(self) -> None:
+        _MOST_LISTED[self.name] = self.most_listed
 
     def at(
         self,
@@ -60,6 +68,30 @@ class Code:
             expected,
             found,
         )
+
+
+def folded(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Like warnings become one finding, and so do many like errors."""
+    groups: dict[tuple[str, Severity, str], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.code, finding.severity, finding.cause), []).append(finding)
+    for (code, severity, _), like in groups.items():
+        if len(like) <= (_MOST_LISTED[code] if severity == "error" else 1):
+            yield from like
+        else:
+            first = min(like, key=lambda finding: finding.line or 0)
+            lines = sorted({finding.line or 0 for finding in like})
+            yield first._replace(message=first.message + also_at(lines))
+
+
+def also_at(lines: Sequence[int]) -> str:
+    """A sentence on all lines but the first."""
+    others = lines[1:]
+    if not others:
+        return ""
+    listed = ", ".join(map(str, others[:_LINES_LISTED]))
+    more = f" and {len(others) - _LINES_LISTED} more" if len(others) > _LINES_LISTED else ""
+    return f" Likewise line{'s' if len(others) > 1 else ''} {listed}{more}."
 
 
 def name_step(step: Step) -> str:

@@ -1,138 +1,151 @@
-"""Tool calls: each announced once, and answered with what the wire says."""
+"""Each tool call must be shown once, as it was made, with the result that the wire has."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from hetero_lab._util.values import Object, as_text, dumps, excerpt
+from hetero_lab._util.values import as_text, cut, dumps, excerpt
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_call
 from hetero_lab.checks.steps import Surplus
 from hetero_lab.shown.chat import At
-from hetero_lab.shown.events import Todos, ToolCall, ToolResult
+from hetero_lab.shown.events import ToolCall, ToolEnd
+from hetero_lab.shown.likeness import carries, input_fault, is_empty, result_fault
 from hetero_lab.shown.match import take_owner
-from hetero_lab.wire.facts import Call, Todo
+from hetero_lab.wire.facts import Call
 
 TOOL_CALL_LOST = Code(
     "tool-call-lost",
     "adapter",
     "error",
-    "A call on the wire is never announced.",
-    "Only a tools_calling chunk creates a tool row; tool_start does not. Check that the adapter "
-    "lists this id, unchanged.",
+    "A call on the wire is never shown.",
+    "Check what the adapter returns for this line.",
 )
 TOOL_CALL_REPEATED = Code(
     "tool-call-repeated",
     "adapter",
     "error",
-    "One call is announced in two steps.",
-    "toolsCalling is cumulative for one step only. Clear the list at every boundary, also at a "
-    "split within one message id.",
+    "One call is shown in two messages.",
+    "Announce each call once.",
 )
 TOOL_CALL_INVENTED = Code(
     "tool-call-invented",
     "adapter",
-    "warning",
-    "An announced call is no tool call on the wire. This also covers a boundary that only this "
-    "call causes, and reasoning shown as this call.",
-    "Codex's reasoning and error items are not tools. List the item types that are, "
-    "instead of those that are not.",
+    "error",
+    "A call is shown that the wire does not have. If another item of the wire, such as reasoning, "
+    "is shown as a call, this is only a warning.",
+    "List the kinds of item that are tool calls, not those that are something else.",
+)
+TOOL_CALL_WRONG = Code(
+    "tool-call-wrong",
+    "adapter",
+    "error",
+    "A call is shown with the name of another tool, or its input is changed or missing. An app may "
+    "rename a tool, reformat an input, or cut it with a mark.",
+    "An input can arrive in pieces, or only when the call ends. Show it again when it is whole.",
+    most_listed=1,
 )
 TOOL_RESULT_LOST = Code(
     "tool-result-lost",
     "adapter",
     "error",
-    "A result on the wire never becomes a tool_result.",
-    "Only tool_result fills a row; tool_end does not. Claude Code sends results as blocks of "
-    "user lines, out of call order.",
+    "A result on the wire is never shown.",
+    "Results do not come in the order of their calls. Join them by id.",
 )
 TOOL_RESULT_UNKNOWN = Code(
     "tool-result-unknown",
     "adapter",
     "error",
-    "A tool_result has an id that has not been announced.",
-    "toolCallId must equal the id in an earlier tools_calling chunk, or the executor drops the "
-    "result without a word.",
+    "A result has an id that no call has been shown with.",
+    "Show the call first, and give its result the same id.",
 )
 TOOL_RESULT_EMPTY = Code(
     "tool-result-empty",
     "adapter",
     "error",
-    "A result has content on the wire, and none in its tool_result.",
-    "Content can be a list of blocks, and not all have text: handle image and tool_reference.",
+    "A result has content on the wire, and all or part of it is missing without a mark.",
+    "Show the whole result. If you cut it, say so in the text.",
+)
+TOOL_RESULT_WRONG = Code(
+    "tool-result-wrong",
+    "adapter",
+    "error",
+    "A result is shown with other content than the wire has. An app may reformat it.",
+    "Results do not come in the order of their calls. Join them by id.",
+    most_listed=1,
 )
 TOOL_OUTCOME_WRONG = Code(
     "tool-outcome-wrong",
     "adapter",
     "error",
-    "A failed call is shown as a success, or the reverse.",
-    "Claude Code's is_error may be absent, false or true. For Codex, read both status and "
-    "exit_code.",
+    "A call that failed or never ended is shown as a success, or a success as a failure.",
+    "A call has succeeded only if its result says so.",
 )
-TODOS_STALE = Code(
-    "todos-stale",
+TOOL_UNCLOSED = Code(
+    "tool-unclosed",
     "adapter",
     "error",
-    "The result of a todo tool has no up-to-date todo state.",
-    "The card is drawn from pluginState.todos on the tool_result. Remember the call's input by "
-    "id, and build the state when its result arrives.",
+    "A call is never closed, so it keeps spinning.",
+    "Close each call after its result, and all open calls when the run ends.",
+    most_listed=1,
 )
 
-NO_CONTENT = ("", '""', "[]", "{}", "null", "undefined", "[object Object]")
-SHOWN_AS = {
-    "pending": ("todo",),
-    "in_progress": ("processing",),
-    "completed": ("completed",),
-    "open": ("todo", "processing"),
-}
+_MANY_TOOLS = 3
 
 
 def tool_call_lost(evidence: Evidence) -> Iterator[Finding]:
-    for call in _calls(evidence):
-        if call.id not in evidence.match.shown.announcements and evidence.covers(call.line):
-            message = f"The {name_call(call)} is never announced, so it gets no row."
-            yield TOOL_CALL_LOST.at(call.line, message, call_id=call.id)
+    for call in evidence.calls:
+        if not evidence.match.announced(call) and evidence.owes_content(call, call.line):
+            is_spawn = call.subagent is not None and not evidence.expresses("subagents")
+            yield TOOL_CALL_LOST.at(
+                call.line,
+                f"The {name_call(call)} is never shown.",
+                call_id=call.id,
+                severity="warning" if is_spawn and call.input in (None, {}) else None,
+                expected=call.id,
+            )
 
 
 def tool_call_repeated(evidence: Evidence, surplus: list[Surplus]) -> Iterator[Finding]:
     match = evidence.match
     wrongly_opened = {(found.scope, found.bubble) for found in surplus}
-    for call in _calls(evidence):
-        mentions = match.shown.announcements.get(call.id, [])
-        if len(mentions) < 2 or any(mention.event.scope != call.step.scope for mention in mentions):
+    for call, (_, announced, _) in evidence.shown_calls():
+        scope = call.step.scope
+        if len(announced) < 2 or any(match.scope_of(a.event.scope) != scope for a in announced):
             continue
-        again = next((m for m in mentions[1:] if not _is_call_of_its_own(evidence, call, m)), None)
-        if again and (
-            again.event.scope,
-            match.lane(again.event.scope).bubble_at(again.seq),
-        ) not in (wrongly_opened):
+        again = announced[1].seq
+        if (scope, match.lane(scope).bubble_at(again)) not in wrongly_opened:
             yield TOOL_CALL_REPEATED.at(
-                evidence.lines[again.seq] or call.line,
-                f"The {name_call(call)} is announced in {len(mentions)} steps. It gets a second "
-                "row, and one of the two stays empty.",
+                evidence.lines[again] or call.line,
+                f"The {name_call(call)} is announced in {len(announced)} steps. It is shown twice, "
+                "and one of the two stays empty.",
                 call_id=call.id,
+                expected=1,
+                found=len(announced),
             )
 
 
-def _is_call_of_its_own(evidence: Evidence, call: Call, mention: At[ToolCall]) -> bool:
-    """After a new prompt, the wire may use an id again."""
-    earlier = (c for c in evidence.match.content[mention.event.scope] if isinstance(c, Call))
-    return any(other.id == call.id and other is not call for other in earlier)
-
-
 def tool_call_invented(evidence: Evidence) -> Iterator[Finding]:
-    facts = evidence.match.facts
-    by_name: dict[str, list[tuple[str, At[ToolCall]]]] = {}
-    for call_id, (first, *_) in evidence.match.shown.announcements.items():
-        if call_id not in facts.calls:
-            name = first.event.name or "unnamed"
-            by_name.setdefault(name, []).append((call_id, first))
-    for name, ((call_id, first), *others) in by_name.items():
-        item = facts.other_items.get(call_id)
+    match = evidence.match
+    by_name: dict[tuple[str, bool], list[At[ToolCall]]] = {}
+    for call_id, (first, *_) in match.shown.announcements.items():
+        if call_id not in match.call_of and not first.event.is_notice:
+            key = (first.event.name or "unnamed", call_id in match.facts.other_items)
+            by_name.setdefault(key, []).append(first)
+    # The call may be on a line that we could not read, or in the place of one that is lost.
+    is_unsure = bool(match.facts.stray_results or match.facts.unknown) or any(
+        tool_call_lost(evidence)
+    )
+    for (name, _), ((seq, shown), *others) in by_name.items():
+        item = match.facts.other_items.get(shown.id)
         truth = f"is {_a(item.detail)} item" if item else "is not on the wire"
         more = f" So are {len(others)} more." if others else ""
         yield TOOL_CALL_INVENTED.at(
-            item.line if item else evidence.lines[first.seq],
-            f"{call_id} {truth}, but is announced as {_a(name)} tool call.{more}",
-            call_id=call_id,
+            item.line if item else evidence.line_near(seq),
+            f"{shown.id} {truth}, but is announced as {_a(name)} tool call.{more}",
+            call_id=shown.id,
+            severity="warning" if item or is_unsure else None,
+            cause="other item" if item else "absent",
+            found=shown.id,
         )
 
 
@@ -140,118 +153,185 @@ def _a(word: str) -> str:
     return f"an {word}" if word[:1].lower() in "aeiou" else f"a {word}"
 
 
-def tool_result_lost_or_unknown(evidence: Evidence) -> Iterator[Finding]:
-    """A result under a wrong id is both; it is reported once, as unknown."""
-    facts, shown = evidence.match.facts, evidence.match.shown
+def tool_call_wrong(evidence: Evidence) -> Iterator[Finding]:
+    shown = [(c, j.announcements[0].event) for c, j in evidence.shown_calls() if j.announcements]
+    misnamed = dict(_misnamed(evidence, shown))
+    for call, event in shown:
+        if call in misnamed:
+            yield TOOL_CALL_WRONG.at(
+                call.line,
+                f"The {name_call(call)} is shown as {dumps(event.name)}, {misnamed[call]}.",
+                call_id=call.id,
+                cause="name",
+                expected=call.name,
+                found=event.name,
+            )
+        elif call.input != event.input and call.input and not call.is_optional:
+            yield from _input_wrong(evidence, call, event)
+
+
+def _misnamed(evidence: Evidence, shown: list[tuple[Call, ToolCall]]) -> Iterator[tuple[Call, str]]:
+    renamed = [(call, e.name) for call, e in shown if call.name and e.name not in (call.name, None)]
+    if not renamed:
+        return
+    known = evidence.run.agent.reader.words.enums.get("name", "")
+    tools = {call.name for call in evidence.calls} | set(known.split())
+    kept = {call.name for call, event in shown if call.name == event.name}
+    merged = Counter(name for _, name in {(call.name, name) for call, name in renamed})
+    is_one_for_all = not kept and len(merged) == 1 and max(merged.values()) >= _MANY_TOOLS
+    for call, name in renamed:
+        own, new = (call.name or "").lower(), (name or "").lower()
+        if not new:
+            yield call, "which is no name"
+        elif own in new or new in own or call.subagent is not None or call.todos is not None:
+            continue
+        elif name in tools:
+            yield call, "which is another tool"
+        elif is_one_for_all:
+            yield call, "like every other tool"
+        elif call.name in kept and not carries([call.input, call.details], name or ""):
+            yield call, f"although other {call.name} calls keep their name"
+
+
+def _input_wrong(evidence: Evidence, call: Call, event: ToolCall) -> Iterator[Finding]:
+    line, result = call.input_line or call.line, evidence.match.result(call)
+    # An input that comes only with the result may be shown with the result.
+    later = [result.event.content, result.event.details] if result and call.input_line else None
+    fault = input_fault(call.input, event.input, [event.title, later])
+    if not fault or (fault.found is None and not evidence.owes(call.step, line)):
+        return
+    what = f"{fault.place or 'input'} {cut(dumps(fault.expected), 80)}"
+    is_changed, is_summed_up = fault.found is not None, event.input is None and event.title
+    fate = f"is shown as {cut(dumps(fault.found), 80)}" if is_changed else "is not shown"
+    yield TOOL_CALL_WRONG.at(
+        line,
+        f"In the {name_call(call)}, the {what} {fate}.",
+        call_id=call.id,
+        severity="warning" if fault.is_minor or is_summed_up else None,
+        cause="input changed" if is_changed else "input lost",
+        expected=call.input,
+        found=event.input,
+    )
+
+
+def tool_result_lost(evidence: Evidence) -> Iterator[Finding]:
+    """A result under a wrong id is both lost and unknown. It is reported once, as unknown."""
+    match, facts = evidence.match, evidence.match.facts
     lost = [
         call
-        for call in _calls(evidence)
-        if evidence.covers(call.result_line)
-        and call.id in shown.announcements
-        and call.id not in shown.results
-        and call.firm_outcome
+        for call, joined in evidence.shown_calls()
+        if not joined.results and call.firm_outcome and evidence.owes(call.step, call.result_line)
     ]
     lost.sort(key=lambda call: call.result_line or 0)
-    explained = {incident.call_id for incident in facts.stray_results} | facts.calls.keys()
-    for call_id, results in shown.results.items():
-        announced = shown.announcements.get(call_id)
-        line = evidence.lines[results[-1].seq]
-        if announced and results[-1].seq < announced[0].seq:
+    explained = {incident.call_id for incident in facts.stray_results} | facts.other_items.keys()
+    for call_id, results in match.shown.results.items():
+        announced, (seq, result) = match.shown.announcements.get(call_id), results[-1]
+        line = evidence.lines[seq]
+        if announced and seq < announced[0].seq:
             message = f"The result of {call_id} comes before the call is announced."
-            line = line or evidence.line_near(results[-1].seq)
-            yield TOOL_RESULT_UNKNOWN.at(line, message, call_id=call_id)
-        elif not announced and call_id not in explained and call_id not in facts.other_items:
-            message = f"A tool_result has the id {dumps(call_id)}, which was never announced."
-            meant = take_owner(lost, (as_text(results[0].event.content) or "").lstrip())
+            line = line or evidence.line_near(seq)
+            yield TOOL_RESULT_UNKNOWN.at(line, message, call_id=call_id, cause="early")
+        elif not announced and call_id not in explained and call_id not in facts.calls:
+            message = f"A result has the id {dumps(call_id)}, which was never announced."
+            meant = take_owner(lost, (as_text(result.content) or "").lstrip())
             meant = meant or (lost.pop() if len(lost) == 1 else None)
             if meant:
                 message += f" The {name_call(meant)} is left without a result."
                 if not line or meant.is_optional:  # which may be held back
                     line = meant.result_line
-            line = line or evidence.line_near(results[-1].seq)
-            yield TOOL_RESULT_UNKNOWN.at(line, message, call_id=meant.id if meant else call_id)
+            yield TOOL_RESULT_UNKNOWN.at(
+                line or evidence.line_near(seq),
+                message,
+                call_id=meant.id if meant else call_id,
+                cause="id",
+                expected=meant and meant.id,
+                found=call_id,
+            )
     for call in lost:
-        yield TOOL_RESULT_LOST.at(
+        message = f"The result of the {name_call(call)} is never shown, so the call stays empty."
+        yield TOOL_RESULT_LOST.at(call.result_line, message, call_id=call.id, expected=call.result)
+
+
+def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
+    owners: dict[str, Call] = {}
+    for call, joined in evidence.shown_calls():
+        if not joined.results or not call.result_line or not call.firm_outcome:
+            continue
+        content = joined.results[-1].event.content
+        if not joined.results[-1].event.has_content:
+            continue
+        if content == call.result and (content or not call.attachments):
+            continue
+        owners = owners or {other.result: other for other in evidence.calls if other.result.strip()}
+        other = owners.get(content) if isinstance(content, str) else None
+        said = f"The {name_call(call)} returned {excerpt(call.result_summary)}"
+        if is_empty(content):
+            if call.result_summary.strip() in ("", (as_text(content) or "").strip()):
+                continue
+            code, fault, fate = TOOL_RESULT_EMPTY, "empty", "its result is shown empty"
+        elif other and other.result.split() != call.result.split():
+            code, fault, fate = TOOL_RESULT_WRONG, "swapped", f"shows the result of {other.id}"
+        elif fault := result_fault(call, content) or "":
+            code = TOOL_RESULT_EMPTY if fault == "cut" else TOOL_RESULT_WRONG
+            shown = cut(dumps(content), 80)
+            fate = f"only {shown} is shown" if fault == "cut" else f"is shown with {shown}"
+        else:
+            continue
+        yield code.at(
             call.result_line,
-            f"The result of the {name_call(call)} never becomes a tool_result, so its row "
-            "stays empty.",
+            f"{said}, but {fate}.",
             call_id=call.id,
+            cause=fault,
+            expected=call.result,
+            found=content,
         )
 
 
-def tool_result_empty(evidence: Evidence) -> Iterator[Finding]:
-    for call, result in _answered(evidence):
-        content = (as_text(result.content) or "").strip()
-        if content in NO_CONTENT and call.result_summary.strip() not in (content, ""):
-            given = result.content
-            not_text = ", which is not a string" * isinstance(given, list | dict)
-            yield TOOL_RESULT_EMPTY.at(
-                call.result_line,
-                f"The {name_call(call)} returned {excerpt(call.result_summary)}, but its "
-                f"tool_result has the content {dumps(given)[:60]}{not_text}.",
-                call_id=call.id,
-            )
-
-
 def tool_outcome_wrong(evidence: Evidence) -> Iterator[Finding]:
-    for call, result in _answered(evidence):
-        failed = call.outcome == "error"
-        if bool(result.failed) != failed:
-            truth, shown = ("failed", "a success") if failed else ("succeeded", "a failure")
-            message = f"The {name_call(call)} {truth}, but is shown as {shown}."
-            yield TOOL_OUTCOME_WRONG.at(call.result_line, message, call_id=call.id)
+    ends = {end.id: end for _, end in evidence.match.shown.all(ToolEnd)}
+    for call, joined in evidence.shown_calls():
+        result = joined.results[-1].event.failed if joined.results else None
+        closed = ends[joined.id].failed if joined.id in ends else None
+        failed = call.outcome != "ok"
+        if not call.firm_outcome or (not failed) not in (result, closed):
+            continue
+        if call.result_line is None and (call.is_optional or not evidence.run.is_finished):
+            continue
+        if evidence.match.call_of[joined.id] is not call and result == failed:
+            continue  # the end is that of a later turn's call
+        truth = {"ok": "succeeded", "error": "failed", "unanswered": "never got a result"}
+        is_end_alone = result == failed
+        how = "closed" if result in (failed, None) else "shown"
+        yield TOOL_OUTCOME_WRONG.at(
+            call.result_line or call.line,
+            f"The {name_call(call)} {truth[call.outcome]}, but is {how} as "
+            f"{'a success' if failed else 'a failure'}.",
+            call_id=call.id,
+            severity="warning" if is_end_alone else None,
+            cause=f"{call.outcome} {how}",
+            expected=failed,
+            found=not failed,
+        )
 
 
-def todos_stale(evidence: Evidence) -> Iterator[Finding]:
-    states = {todos.call_id: todos.items for _, todos in evidence.match.shown.all(Todos)}
-    for call, _ in _answered(evidence):
-        if call.todos is None or call.outcome != "ok":
+def tool_unclosed(evidence: Evidence) -> Iterator[Finding]:
+    if not evidence.expresses("tool_ends") or not evidence.run.is_finished:
+        return
+    ends = {end.id: seq for seq, end in evidence.match.shown.all(ToolEnd)}
+    for call, joined in evidence.shown_calls():
+        if not joined.announcements or ends.get(joined.id, -1) > joined.announcements[0].seq:
             continue
-        if not call.todos_are_whole and _follows_a_garbled_todo(evidence, call):
-            continue
-        state = states.get(call.id)
-        names = {"pending": "todo", "in_progress": "processing", "completed": "completed"}
-        items: list[Object] = [{"text": t, "status": names.get(s or "")} for t, s in state or ()]
-        if state is None:
-            fault = "has no pluginState.todos"
-        elif absent := next((todo for todo in call.todos if not _shows(items, todo)), None):
-            fault = f"does not show {excerpt(''.join(absent.labels[:1]))} as {absent.status}"
-        elif kept := next((i["text"] for i in items if i.get("text") in call.deleted_todos), None):
-            fault = f"still shows {excerpt(kept)}, which was deleted"
-        elif call.todos_are_whole and len(items) != len(call.todos):
-            fault = f"shows {len(items)} todos where the wire has {len(call.todos)}"
+        if joined.results and evidence.covers(call.result_line or call.line):
+            message, is_sure = "gets its result, but is never closed", True
+        elif call.result_line is None and evidence.horizon is None:
+            # A dump may lack the events that the adapter gives at the end of its input.
+            message, is_sure = "is still open when the run is over", not evidence.run.is_dump
         else:
             continue
-        message = f"The result of the {name_call(call)} {fault}."
-        yield TODOS_STALE.at(call.result_line, message, call_id=call.id)
-
-
-def _follows_a_garbled_todo(evidence: Evidence, call: Call) -> bool:
-    """A list that is built up from calls lacks what the adapter could not read."""
-    facts = evidence.match.facts
-    return bool(facts.garbled_lines) and any(
-        other.garbled and other.todos is not None and other.line < call.line
-        for other in facts.calls.values()
-    )
-
-
-def _shows(items: list[Object], todo: Todo) -> bool:
-    return any(
-        item.get("status") in SHOWN_AS[todo.status]
-        and (not todo.labels or item.get("text") in todo.labels)
-        for item in items
-    )
-
-
-def _calls(evidence: Evidence) -> Iterator[Call]:
-    """Those that an adapter can be blamed for."""
-    facts = evidence.match.facts
-    reused = {incident.call_id for incident in facts.reused_ids}
-    return (call for call in facts.calls.values() if not call.garbled and call.id not in reused)
-
-
-def _answered(evidence: Evidence) -> Iterator[tuple[Call, ToolResult]]:
-    results = evidence.match.shown.results
-    for call in _calls(evidence):
-        if call.result_line and call.firm_outcome and call.id in results:
-            yield call, results[call.id][-1].event
+        yield TOOL_UNCLOSED.at(
+            call.result_line or call.line,
+            f"The {name_call(call)} {message}.",
+            call_id=call.id,
+            severity=None if is_sure else "warning",
+            cause="answered" if joined.results else "unanswered",
+        )

@@ -1,78 +1,216 @@
-"""Token counts, against the figures that the wire vouches for."""
+"""Token counts must be shown, and must be those that the wire vouches for."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import pairwise
 
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_step
 from hetero_lab.shown import events
-from hetero_lab.wire.facts import MAIN, Step, Usage
+from hetero_lab.wire.facts import MAIN, Step, Turn, Usage
 
 USAGE_WRONG = Code(
     "usage-wrong",
     "adapter",
     "error",
-    "A token count differs from the authoritative figure, where the wire has one.",
-    "usage on assistant lines is a placeholder from the start of the message. The truth is on "
-    "message_delta, and for the whole run on the terminal event.",
+    "A token count differs from the figure that the wire vouches for.",
+    "Input includes cached tokens, and output includes reasoning.",
+)
+USAGE_LOST = Code(
+    "usage-lost",
+    "adapter",
+    "warning",
+    "The wire has token counts, and the app shows none, or leaves a part out.",
+    "Pass on the usage of each model message.",
 )
 
 
-def step_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
+def check_usage(evidence: Evidence) -> Iterator[Finding]:
     match = evidence.match
-    lane = match.lane(MAIN)
-    if match.misplaced or not any(bubble.usage for bubble in lane.bubbles):
+    if match.misplaced:  # leaked content brings its usage along
         return
-    first_bubble: dict[Step, int] = {}
-    last_bubble: dict[Step, int] = {}
-    for seq, content in match.marks[MAIN]:
+    totals = _turn_totals(evidence)
+    steps: dict[str, list[Step]] = {}
+    for step in match.facts.steps:
+        steps.setdefault(step.scope, []).append(step)
+    counted: set[Turn | None] = set()  # turns whose messages show some usage
+    for scope, own in steps.items():
+        shown = dict(_shown_by_step(evidence, scope, own))
+        last_of_turn = {step.turn: step for step in own if shown.get(step) and scope == MAIN}
+        for turn, step in last_of_turn.items():
+            counted.add(turn)
+            usage, wanted = shown[step], totals.get(turn)
+            # An app may show the whole turn's usage on its last message.
+            if usage and wanted and not _fits_step(usage, step):
+                is_total = not (step.usage or step.echoed) or not _turn_fault(
+                    evidence, usage, wanted
+                )
+                if is_total:
+                    yield from _turn_fault(evidence, usage, wanted)
+                    shown = {
+                        s: u
+                        for s, u in shown.items()
+                        if s.turn is not turn or (u and s is not step)
+                    }
+        for step, usage in shown.items():
+            yield from _step_fault(evidence, step, usage)
+    yield from _check_totals(evidence, totals, counted)
+
+
+def _shown_by_step(
+    evidence: Evidence, scope: str, steps: list[Step]
+) -> Iterator[tuple[Step, events.Usage | None]]:
+    """The last usage in each step's messages, for the steps that have clear boundaries."""
+    lane = evidence.match.lane(scope)
+    first: dict[Step, int] = {}
+    last: dict[Step, int] = {}
+    for seq, content in evidence.match.marks.get(scope, ()):
         if content:
-            last_bubble[content.step] = lane.bubble_at(seq)
-            first_bubble.setdefault(content.step, last_bubble[content.step])
-    steps = [
-        step
-        for step in match.facts.steps
-        if step.scope == MAIN and (step.state != "synthetic" or step in first_bubble)
+            last[content.step] = lane.bubble_at(seq)
+            first.setdefault(content.step, last[content.step])
+    first_number = steps[0].number
+    placed = [step for step in steps if step in first]
+    for step, following in pairwise([*placed, None]):
+        assert step
+        until = first[following] if following else len(lane.bubbles)
+        if following and following.turn is not step.turn:
+            until = max(until, last[step] + 1)
+        # The usage in these messages may be that of a step without content.
+        skipped = steps[step.number - first_number + 1 : step.number - first_number + 2]
+        if skipped and skipped[0] not in first and skipped[0].state == "complete":
+            continue
+        if until > last[step] and not step.garbled and not (following and following.garbled):
+            usages = [bubble.usage for bubble in lane.bubbles[first[step] : until] if bubble.usage]
+            yield step, usages[-1].event if usages else None
+
+
+def _fits_step(shown: events.Usage, step: Step) -> bool:
+    truth = step.usage or step.echoed
+    return truth is not None and not _difference(shown, truth)
+
+
+def _step_fault(evidence: Evidence, step: Step, shown: events.Usage | None) -> Iterator[Finding]:
+    truth = step.usage or step.echoed
+    if not truth or not any(truth[1:3]) or not evidence.covers(truth.line):
+        return
+    if not step.usage:
+        if step.state != "complete":
+            return
+        truth = truth._replace(output_tokens=None)  # a placeholder
+    subject = f"For {name_step(step)}"
+    if shown is None:
+        if evidence.expresses("usage"):
+            message = (
+                f"{subject}, the wire has {truth.input_tokens} input tokens, but no usage is shown."
+            )
+            yield USAGE_LOST.at(truth.line, message, cause="step", expected=truth[1:3])
+        return
+    is_echo = step.usage and shown.output_tokens == step.echoed_output_tokens != truth.output_tokens
+    echo = " That is the placeholder from the start of the message." if is_echo else ""
+    yield from _compared(shown, truth, subject, "step", echo)
+
+
+def _turn_totals(evidence: Evidence) -> dict[Turn | None, list[Usage]]:
+    """The figures that are right for each turn, the best first."""
+    totals: dict[Turn | None, list[Usage]] = {}
+    before = evidence.run.earlier_usage
+    for turn in evidence.turns:
+        usage = turn.end and turn.end.usage
+        if not usage or not any(usage[1:3]) or not evidence.covers(usage.line):
+            continue
+        totals[turn] = [usage]
+        if evidence.match.facts.usage_is_cumulative:
+            if before and (own := _less(usage, before)):
+                totals[turn] = [own] if turn.number == 1 else [own, usage]
+            before = usage
+    return totals
+
+
+def _less(usage: Usage, before: Usage) -> Usage | None:
+    pairs = zip(usage[1:], before[1:], strict=True)
+    own = [None if now is None else now - (then or 0) for now, then in pairs]
+    return None if any((count or 0) < 0 for count in own) else Usage(usage.line, *own)
+
+
+def _turn_fault(evidence: Evidence, shown: events.Usage, wanted: list[Usage]) -> list[Finding]:
+    if not all(_difference(shown, truth) for truth in wanted):
+        wanted = [truth for truth in wanted if not _difference(shown, truth)]
+    elif _may_be_own_share(evidence, shown, wanted[0]):
+        return []
+    return list(_compared(shown, wanted[0], "For the whole turn", "turn"))
+
+
+def _may_be_own_share(evidence: Evidence, shown: events.Usage, truth: Usage) -> bool:
+    """The app subtracts a thread's earlier runs, by a figure that no trace holds."""
+    run = evidence.run
+    if not evidence.match.facts.usage_is_cumulative or not run.may_be_resumed:
+        return False
+    if run.earlier_usage and not run.is_dump:
+        return False
+    earlier = run.earlier_usage or Usage(0, 0, 0)
+    shares = zip((shown.input_tokens, shown.output_tokens), truth[1:3], earlier[1:3], strict=True)
+    return all((count or 0) < (own or 0) + (before or 0) for count, own, before in shares)
+
+
+def _check_totals(
+    evidence: Evidence, totals: dict[Turn | None, list[Usage]], counted: set[Turn | None]
+) -> Iterator[Finding]:
+    shown = evidence.match.shown.all(events.Usage)
+    ends = sorted((end.seq, turn.number) for turn, end in evidence.ends.of_turn.items())
+    reports = [at for at in shown if at.event.of == "turn" and at.event.scope == MAIN]
+    paired: dict[Turn | None, events.Usage] = {}
+    if len(reports) == len(totals):
+        paired = {turn: report.event for turn, report in zip(totals, reports, strict=True)}
+    elif len(ends) == len(evidence.turns):
+        for seq, report in reports:
+            _, number = ends[min(bisect_left(ends, (seq, 0)), len(ends) - 1)]
+            paired[evidence.turns[number - 1]] = report
+    for turn, wanted in totals.items():
+        if turn in paired:
+            yield from _turn_fault(evidence, paired[turn], wanted)
+        elif turn not in counted and evidence.expresses("usage") and not (shown and not counted):
+            message = f"The turn used {wanted[0].input_tokens} input tokens, but no usage is shown."
+            yield USAGE_LOST.at(wanted[0].line, message, cause="step", expected=wanted[0][1:3])
+
+
+def _parts(shown: events.Usage, truth: Usage) -> list[tuple[str, int | None, list[int | None]]]:
+    """Each part's name, its shown count, and the counts that are right for it."""
+    inputs, outputs, cached, written = truth[1:5]
+    uncached = [None] if inputs is None else [inputs - (cached or 0) - w for w in (written or 0, 0)]
+    both = None if inputs is None or outputs is None else inputs + outputs
+    if both is None and shown.input_tokens is not None and shown.output_tokens is not None:
+        both = shown.input_tokens + shown.output_tokens
+    return [
+        ("output", shown.output_tokens, [outputs]),
+        ("input", shown.input_tokens, [inputs]),
+        ("total", shown.total_tokens, [both]),
+        ("cached", shown.cached_tokens, [cached]),
+        ("cache write", shown.cache_write_tokens, [written]),
+        ("reasoning", shown.reasoning_tokens, [truth.reasoning_tokens]),
+        ("uncached", shown.uncached_tokens, [None] if cached is None else list(uncached)),
     ]
-    for step, following in zip(steps, [*steps[1:], None], strict=False):
-        truth = step.usage
-        if not truth or step not in first_bubble or not evidence.covers(truth.line):
-            continue
-        # Without a clear boundary after it, the last usage in its bubble may be another step's.
-        until = first_bubble.get(following) if following else len(lane.bubbles)
-        if until is None or until <= last_bubble[step] or step.garbled:
-            continue
-        shown = [
-            bubble.usage for bubble in lane.bubbles[first_bubble[step] : until] if bubble.usage
-        ]
-        fault = _difference(shown[-1][1], truth) if shown else None
-        if fault and not (following and following.garbled):
-            is_echo = shown[-1][1].output_tokens == step.echoed_output_tokens
-            echo = " That is the placeholder on its assistant lines." if is_echo else ""
-            yield USAGE_WRONG.at(truth.line, f"For {name_step(step)}, {fault}.{echo}")
 
 
-def run_usage_wrong(evidence: Evidence) -> Iterator[Finding]:
-    facts, shown = evidence.match.facts, evidence.match.shown
-    truths = [t.usage for t in facts.terminals if t.usage and any(t.usage[1:3])]
-    if facts.usage_is_cumulative:
-        reports = [bubble.usage[1] for bubble in shown.lanes[MAIN].bubbles if bubble.usage]
-    else:
-        reports = [usage for _, usage in shown.all(events.Usage) if usage.of == "turn"]
-    # The app subtracts the earlier runs of a thread, from a figure that no trace file holds.
-    may_be_less = facts.usage_is_cumulative and evidence.may_be_resumed
-    if len(reports) == len(truths):
-        for report, truth in zip(reports, truths, strict=True):
-            if fault := _difference(report, truth, may_be_less=may_be_less):
-                yield USAGE_WRONG.at(truth.line, f"For the whole turn, {fault}.")
-
-
-def _difference(shown: events.Usage, truth: Usage, *, may_be_less: bool = False) -> str | None:
-    for side, count, true in (
-        ("output", shown.output_tokens, truth.output_tokens),
-        ("input", shown.input_tokens, truth.input_tokens),
-    ):
-        if count is None or true is None or (may_be_less and count < true):
-            continue
-        if count != true:
-            return f"{count} {side} tokens are reported where the wire says {true}"
+def _difference(shown: events.Usage, truth: Usage) -> tuple[str, int, int] | None:
+    for name, count, right in _parts(shown, truth):
+        if count is not None and right[0] is not None and count not in right:
+            return name, count, right[0]
     return None
+
+
+def _compared(
+    shown: events.Usage, truth: Usage, subject: str, of: str, note: str = ""
+) -> Iterator[Finding]:
+    if difference := _difference(shown, truth):
+        name, count, right = difference
+        message = (
+            f"{subject}, {count} {name} tokens are reported where the wire says {right}.{note}"
+        )
+        yield USAGE_WRONG.at(truth.line, message, cause=f"{of} {name}", expected=right, found=count)
+    elif shown.of == "message":
+        # Few apps show the last three parts.
+        for name, given, (true, *_) in _parts(shown, truth)[:-3]:
+            if given is None and true:
+                message = f"{subject}, the count of {true} {name} tokens is not shown."
+                yield USAGE_LOST.at(truth.line, message, cause=name, expected=true)
+                return

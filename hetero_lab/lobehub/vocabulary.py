@@ -10,7 +10,6 @@ from hetero_lab._util.values import (
     as_list,
     as_object,
     as_text,
-    dumps,
     objects_in,
     parsed_or_text,
 )
@@ -32,12 +31,14 @@ _USAGE_KEYS = (
     *("totalInputTokens", "totalOutputTokens", "inputCachedTokens", "inputWriteCacheTokens"),
     *("outputReasoningTokens", "inputCacheMissTokens", "totalTokens"),
 )
+# For other agents the host reads the session id from the adapter, and makes no threads.
+_CLAUDE_FAMILY = ("claude-code", "codebuddy", "qoder")
 _STATUS_KEYS = ("errorStatus", "status", "statusCode", "httpStatus")
 
 
 class LobeHub(Vocabulary):
     name = "lobehub"
-    expresses = frozenset[Feature](get_args(Feature)) - {"requests"}
+    expresses = frozenset[Feature](get_args(Feature)) - {"requests", "one_end"}
     guides: ClassVar[dict[str, tuple[Ending, ...]]] = {
         "rate_limit": ("usage_limit",),
         "auth_required": ("auth",),
@@ -52,6 +53,7 @@ class LobeHub(Vocabulary):
         "Check that the adapter lists this id, unchanged.",
         "tool-call-repeated": "toolsCalling is cumulative for one step only. Clear the list at "
         "every boundary, also at a split within one message id.",
+        "tool-result-empty": "The content of a tool_result must be a string.",
         "tool-result-lost": "Only tool_result fills a row; tool_end does not.",
         "tool-result-unknown": "toolCallId must equal the id in an earlier tools_calling chunk. "
         "Otherwise the executor drops the result silently.",
@@ -64,8 +66,12 @@ class LobeHub(Vocabulary):
         "and a failure with an error event. Show an error that is retried as stream_retry.",
     }
 
-    def __init__(self, agent: str = "") -> None:
-        super().__init__(agent)
+    def __init__(self, agent: str = "", transport: str | None = None) -> None:
+        super().__init__(agent, transport)
+        if transport == "claude-sdk":
+            self.expresses |= {"one_end"}
+        elif transport or agent not in _CLAUDE_FAMILY:
+            self.expresses -= {"subagents", "ids", "wake_ups"}
         self._listed: dict[str, list[Any]] = {}  # the calls of each scope's current message
         self._message_ids: dict[str, str | None] = {}
         self._snapshots: dict[str, int] = {}
@@ -100,7 +106,8 @@ class LobeHub(Vocabulary):
         if kind == "tool_result":
             # The row's content is a string: anything else shows as nothing, or as "[object]".
             content, failed = as_text(data.get("content")), truthy(data.get("isError"))
-            return (shown.ToolResult(call_id, content, failed, scope), *_todos(data, call_id))
+            result = shown.ToolResult(call_id, content, failed, scope, data.get("pluginState"))
+            return (result, *_todos(data, call_id))
         if kind == "tool_start":
             return (shown.ToolUpdate(self.describe(event).call_id or ""),)
         if kind == "tool_end":
@@ -191,9 +198,9 @@ class LobeHub(Vocabulary):
         code, message = as_text(data.get("code")), as_text(data.get("message")) or ""
         if code not in self.guides and auth_guide_applies(self.agent, message):
             code = "auth_required"  # the app itself knows these words
-        said = (message, data.get("stderr"), data.get("error"), data.get("details"))
-        texts = dict.fromkeys(t if isinstance(t, str) else dumps(t) for t in said if t)
-        return shown.TurnEnd("failed", "\n".join(texts), code, self.guides.get(code or "", ()))
+        if code in self.guides:  # a guide's card has its own words, and quotes the CLI's
+            message = as_text(data.get("stderr")) or message
+        return shown.TurnEnd("failed", message, code, self.guides.get(code or "", ()))
 
 
 def _scope(data: Object) -> str:

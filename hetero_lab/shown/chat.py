@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -75,6 +75,9 @@ class Shown:
         self.announcements: dict[str, list[At[ToolCall]]] = {}
         self.results: dict[str, list[At[ToolResult]]] = {}
         self.silent: list[int] = []  # the events that show nothing
+        self.notices: set[int | None] = set()  # the texts that may be the app's own
+        self.placed_at: dict[int, int] = {}  # for text that joins a part: where that part began
+        self._parts: dict[Hashable, tuple[Chunks, list[int]]] = {}  # the indexes of its pieces
         self._others: defaultdict[type, list[At[Any]]] = defaultdict(list)
         self._read = 0
         self.catch_up()
@@ -93,11 +96,7 @@ class Shown:
             said = None
             for said in translate(self.events[seq]):
                 # Most events are plain deltas.
-                if (
-                    type(said) is Text
-                    and said.scope == MAIN
-                    and not (said.message_id or said.replaces)
-                ):
+                if type(said) is Text and said == Text(said.text, said.voice):
                     chunks = main[said.voice]
                     chunks.texts.append(said.text)
                     chunks.seqs.append(seq)
@@ -109,10 +108,7 @@ class Shown:
 
     def _add(self, seq: int, said: ShownEvent) -> None:
         if isinstance(said, Text):
-            lane = self._enter(seq, said.scope, said.message_id)
-            chunks, text = lane.chunks[said.voice], said.text
-            chunks.texts.append(_beyond(chunks, lane.bubbles[-1], text) if said.replaces else text)
-            chunks.seqs.append(seq)
+            self._say(seq, said)
         elif isinstance(said, ToolCall):
             bubble = self._enter(seq, said.scope, said.message_id).bubbles[-1]
             if said.id in bubble.call_ids:
@@ -130,10 +126,35 @@ class Shown:
                 self._update(said)
             elif isinstance(said, Usage) and said.of == "message" and said.scope in self.lanes:
                 self.lanes[said.scope].bubbles[-1].usage = At(seq, said)
+            elif isinstance(said, TurnEnd):  # the next turn may use the same ids
+                self.lanes[MAIN].bubbles[-1].call_ids = set()
             elif isinstance(said, Withdrawal) and (own := self.lanes.get(said.scope)):
+                self._parts.clear()
                 for chunks in own.chunks.values():
                     first = bisect_right(chunks.seqs, own.bubbles[-1].seq - 1)
                     del chunks.texts[first:], chunks.seqs[first:]
+
+    def _say(self, seq: int, said: Text) -> None:
+        part = None if said.part is None else self._parts.get((said.part, said.voice))
+        if part and said.replaces:
+            chunks, (first, *others) = part
+            chunks.texts[first] = said.text
+            for index in others:
+                chunks.texts[index] = ""
+            return
+        lane = self._enter(seq, said.scope, said.message_id)
+        chunks, text = lane.chunks[said.voice], said.text
+        if said.is_notice:
+            self.notices.add(seq)
+        if said.part is None:
+            text = _beyond(chunks, lane.bubbles[-1], text) if said.replaces else text
+        elif part and part[0] is chunks:
+            self.placed_at[seq] = chunks.seqs[part[1][0]]
+            part[1].append(len(chunks.texts))
+        else:
+            self._parts[said.part, said.voice] = chunks, [len(chunks.texts)]
+        chunks.texts.append(text)
+        chunks.seqs.append(seq)
 
     def _update(self, update: ToolCall | ToolUpdate) -> None:
         given = {key: getattr(update, key) for key in ("name", "input", "title")}
@@ -149,8 +170,8 @@ class Shown:
         last = bubbles[-1]
         if not start.opens:
             last.message_id = last.message_id or start.id
-        elif not (start.id and start.id == last.message_id and seq == last.seq + 1):
-            bubbles.append(Bubble(seq, start.id, start.woken_by))  # but not if it is sent twice
+        elif not start.id or start.id != last.message_id:  # else it is sent again
+            bubbles.append(Bubble(seq, start.id, start.woken_by))
 
     def _enter(self, seq: int, scope: str, message_id: str | None) -> Lane:
         lane = self.lanes.get(scope)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from hetero_lab.wire.facts import MAIN, Ending, Voice
 
 TodoStatus = Literal["pending", "in_progress", "completed"]
-Outcome = Literal["completed", "stopped", "failed", "declined"]
+Outcome = Literal["completed", "stopped", "failed", "limited", "waiting"]
 
 
 class ShownEvent(Struct):
@@ -42,7 +42,9 @@ class Text(ShownEvent):
     voice: Voice = "text"
     scope: str = MAIN
     message_id: str | None = None
-    replaces: bool = False  # it is the whole text of its message so far
+    replaces: bool = False  # it is the whole text of its part, else of its message, so far
+    part: str | int | None = None  # the pieces of one part stay together, where its first piece is
+    is_notice: bool = False  # it may be the app's own words
 
 
 class Withdrawal(ShownEvent):
@@ -60,6 +62,7 @@ class ToolCall(ShownEvent):
     scope: str = MAIN
     message_id: str | None = None
     title: str | None = None
+    is_notice: bool = False  # it may be no call of the model's, but a notice of the app's
 
 
 class ToolUpdate(ShownEvent):
@@ -78,6 +81,8 @@ class ToolResult(ShownEvent):
     content: Any = None
     failed: bool | None = None
     scope: str | None = None  # by default, that of the call
+    details: Any = None  # whatever else the app shows with it
+    has_content: bool = True  # false where the event has no place for the result's text
 
 
 class ToolEnd(ShownEvent):
@@ -130,7 +135,7 @@ class Request(ShownEvent):
 
 
 class TurnEnd(ShownEvent):
-    """The turn ends. It is "declined" if the app says that the model or a limit cut it short."""
+    """The turn ends. It is "limited" at an output limit, and "waiting" for the user's answer."""
 
     outcome: Outcome = "completed"
     message: str | None = None  # all that the app says of the reason

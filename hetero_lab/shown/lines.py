@@ -45,27 +45,27 @@ def _align_chunks(text: TextMatch, lines: dict[int, int]) -> None:
 
 
 def _align_calls(match: Match, lines: dict[int, int]) -> None:
-    facts, shown = match.facts, match.shown
-    started = [(seq, update.id) for seq, update in shown.all(ToolUpdate)]
-    for seq, call_id in [
-        *((found[0].seq, id) for id, found in shown.announcements.items()),
-        *started,
-    ]:
-        if origin := facts.calls.get(call_id) or facts.other_items.get(call_id):
-            lines[seq] = origin.line
-    for call_id, results in shown.results.items():
-        call = facts.calls.get(call_id)
-        for seq, _ in results:
-            if call and call.result_line and not call.is_optional:  # else it may be held back
-                lines[seq] = call.result_line
-            elif call_id in facts.other_items and (seq - 1, call_id) in started:
+    shown, others = match.shown, match.facts.other_items
+    for call, (_, announced, results) in match.joined.items():
+        lines.update((seq, call.line) for seq, _ in announced[:1])
+        if call.result_line and not call.is_optional:  # else it may be held back
+            lines.update((seq, call.result_line) for seq, _ in results[:1])
+    for call_id, item in others.items():
+        lines.update((seq, item.line) for seq, _ in shown.announcements.get(call_id, [])[:1])
+    starts = {seq: update.id for seq, update in shown.all(ToolUpdate)}
+    for seq, call_id in starts.items():
+        if origin := match.call_of.get(call_id) or others.get(call_id):
+            lines.setdefault(seq, origin.line)
+    for call_id in others.keys() & shown.results.keys():
+        for seq, _ in shown.results[call_id]:
+            if starts.get(seq - 1) == call_id:
                 lines[seq] = lines[seq - 1]
     for seq, end in shown.all(ToolEnd):
-        results, call = shown.results.get(end.id, []), facts.calls.get(end.id)
-        if results and results[-1].seq == seq - 1 and seq - 1 in lines:
+        answers, ended = shown.results.get(end.id, []), match.call_of.get(end.id)
+        if answers and answers[-1].seq == seq - 1 and seq - 1 in lines:
             lines[seq] = lines[seq - 1]
-        elif call and call.result_line and not call.is_optional:
-            lines[seq] = call.result_line
+        elif ended and ended.result_line and not ended.is_optional:
+            lines[seq] = ended.result_line
 
 
 def _align_steps(match: Match, lines: dict[int, int]) -> None:

@@ -1,53 +1,90 @@
-"""One run's wire facts and unified events, paired."""
+"""One run's wire facts are paired with what the app showed of them."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
-from hetero_lab.shown.chat import Bubble, Chunks, Lane, Shown
+from hetero_lab.shown.chat import At, Bubble, Chunks, Lane, Shown
+from hetero_lab.shown.events import Subagent, ToolCall, ToolResult
+from hetero_lab.shown.likeness import input_fault
 from hetero_lab.shown.text import TextMatch
 from hetero_lab.wire.facts import MAIN, Call, Facts, Passage, Step, Voice
 
 _VOICES: tuple[Voice, ...] = ("text", "reasoning")
 _TELLING_START = 20
 _TELLING_LENGTH = 4  # shorter chunks occur in any scope by chance
+_CALLS_SEARCHED = 16
+_SEQ = itemgetter(0)
 
 
 class Misplaced(NamedTuple):
-    """Content of one scope that is shown in another."""
+    """Content of one scope is shown in another."""
 
     content: Passage | Call
     shown_in: str
 
 
 class Mark(NamedTuple):
-    """Where a piece of wire content is shown. No content means a call that the wire lacks."""
+    """This is where wire content is shown. No content means a call that the wire lacks."""
 
     seq: int
     content: Passage | Call | None
 
 
+class Joined(NamedTuple):
+    """These events show one call of the wire. `id` is the app's id for it."""
+
+    id: str
+    announcements: list[At[ToolCall]]
+    results: list[At[ToolResult]]
+
+
 class Match:
     def __init__(self, facts: Facts, shown: Shown) -> None:
-        self.facts = facts
-        self.shown = shown
+        self.facts, self.shown = facts, shown
         self.content: defaultdict[str, list[Passage | Call]] = defaultdict(list)
+        self.calls: list[Call] = []
+        self._passages: defaultdict[tuple[str, Voice], list[Passage]] = defaultdict(list)
         for content in facts.content:
             self.content[content.step.scope].append(content)
-        self.scopes = list(dict.fromkeys([MAIN, *self.content, *self.shown.lanes]))
-        self._reused = {incident.call_id for incident in facts.reused_ids}
+            if isinstance(content, Call):
+                self.calls.append(content)
+            else:
+                self._passages[content.step.scope, content.voice].append(content)
+        self.reused = {incident.call_id for incident in facts.reused_ids}
+        self.joined: dict[Call, Joined] = {}
+        self.call_of: dict[str, Call] = {}  # by the app's id; the latest, if turns share an id
+        self._join_calls()
+        self._scope_of = self._pair_scopes()
+        self._lanes = {self.scope_of(scope): lane for scope, lane in shown.lanes.items()}
+        self.scopes = list(dict.fromkeys([MAIN, *self.content, *self._lanes]))
         self.misplaced = self._misplaced_calls()
         self.texts = {
             (scope, voice): self._match_text(scope, voice, self.lane(scope).chunks[voice])
             for scope in self.scopes
             for voice in _VOICES
         }
-        for voice in _VOICES:
+        for voice in _VOICES if len(self.scopes) > 1 else ():
             self._find_misplaced_text(voice)
 
+    def announced(self, call: Call) -> At[ToolCall] | None:
+        joined = self.joined.get(call)
+        return joined.announcements[0] if joined and joined.announcements else None
+
+    def result(self, call: Call) -> At[ToolResult] | None:
+        """The last one, which is the one that stays on the screen."""
+        joined = self.joined.get(call)
+        return joined.results[-1] if joined and joined.results else None
+
+    def scope_of(self, shown_scope: str) -> str:
+        """The wire's name for a scope of the app."""
+        return self._scope_of.get(shown_scope, shown_scope)
+
     def lane(self, scope: str) -> Lane:
-        return self.shown.lanes.get(scope) or Lane([Bubble(-1)])
+        return self._lanes.get(scope) or Lane([Bubble(-1)])
 
     @cached_property
     def marks(self) -> dict[str, list[Mark]]:
@@ -59,63 +96,119 @@ class Match:
                     Mark(text.seq_at(start), passage),
                     Mark(text.seq_at(end - 1), passage),
                 )
-        for call_id, (first, *_) in self.shown.announcements.items():
-            call = self.facts.calls.get(call_id)
-            if call_id not in self._reused and (
-                call is None or call.step.scope == first.event.scope
-            ):
-                marks[first.event.scope].append(Mark(first.seq, call))
-        return {scope: sorted(found, key=lambda mark: mark.seq) for scope, found in marks.items()}
+        shown = [(j.announcements[0], call) for call, j in self.joined.items() if j.announcements]
+        for (seq, event), call in shown:
+            if call.id not in self.reused and call.step.scope == self.scope_of(event.scope):
+                marks[call.step.scope].append(Mark(seq, call))
+        for call_id, ((seq, event), *_) in self.shown.announcements.items():
+            if call_id not in self.call_of:
+                marks[self.scope_of(event.scope)].append(Mark(seq, None))
+        return {scope: sorted(found, key=_SEQ) for scope, found in marks.items()}
+
+    def _join_calls(self) -> None:
+        announcements, results = self.shown.announcements, self.shown.results
+        by_id: dict[str, list[Call]] = {}
+        for call in self.calls:
+            by_id.setdefault(call.id, []).append(call)
+        for call_id, calls in by_id.items():
+            announced, answers = announcements.get(call_id, []), results.get(call_id, [])
+            if not announced and not answers:
+                continue
+            self.call_of[call_id] = calls[-1]
+            if len(calls) == 1 or call_id in self.reused:
+                self.joined[calls[-1]] = Joined(call_id, announced, answers)
+                continue
+            # After a new prompt the wire may use an id again. Each call takes its own events.
+            cuts = [0, *(bisect_left(answers, seq, key=_SEQ) for seq, _ in announced[1:])]
+            for at, call in enumerate(calls[: len(announced)]):
+                is_last = at + 1 == min(len(calls), len(announced))
+                own = answers[cuts[at] : None if is_last else cuts[at + 1]]
+                self.joined[call] = Joined(
+                    call_id, announced[at : None if is_last else at + 1], own
+                )
+        if announcements.keys() - self.call_of.keys() - self.facts.other_items.keys():
+            self._join_renamed_calls()
+
+    def _join_renamed_calls(self) -> None:
+        """An app may give calls ids of its own, if it uses them for the results too."""
+        unshown = [call for call in self.calls if call.id not in self.call_of]
+        for call_id, announced in self.shown.announcements.items():
+            if call_id in self.call_of or call_id in self.facts.other_items:
+                continue
+            given, nearby = announced[0].event.input, unshown[:_CALLS_SEARCHED]
+            named = [call for call in nearby if call.id in call_id]
+            alike = (call for call in nearby if call.input and not input_fault(call.input, given))
+            if call := max(named, key=lambda c: len(c.id)) if named else next(alike, None):
+                unshown.remove(call)
+                self.call_of[call_id] = call
+                self.joined[call] = Joined(call_id, announced, self.shown.results.get(call_id, []))
+
+    def _pair_scopes(self) -> dict[str, str]:
+        """A thread that is shown in place of its call may have a name of the app's own."""
+        pairs = {joined.id: call.id for call, joined in self.joined.items() if joined.id != call.id}
+        threads = [thread.scope for _, thread in self.shown.all(Subagent) if thread.stands_for_call]
+        unnamed = dict.fromkeys(scope for scope in threads if scope not in self.facts.calls)
+        if not unnamed:
+            return pairs
+        for call, joined in self.joined.items():
+            for _, event in joined.announcements:
+                if event.scope in unnamed and call.step.scope != MAIN:
+                    pairs.setdefault(event.scope, call.step.scope)
+        taken = {*threads, *pairs.values()}
+        spawns = (c.id for c in self.calls if c.subagent is not None and c.id not in taken)
+        return pairs | dict(zip((s for s in unnamed if s not in pairs), spawns, strict=False))
 
     def _misplaced_calls(self) -> list[Misplaced]:
-        shown = self.shown
+        # Where a vocabulary has no scopes, a subagent's call can only be shown in the main one.
+        excused = None if "scopes" in self.shown.vocabulary.expresses else MAIN
         return [
-            Misplaced(call, event.scope)
-            for call_id, call in self.facts.calls.items()
-            if call_id not in self._reused
-            for mentions in (shown.announcements.get(call_id), shown.results.get(call_id))
-            for _, event in mentions or ()
-            if event.scope and event.scope != call.step.scope
+            Misplaced(call, self.scope_of(event.scope))
+            for call, joined in self.joined.items()
+            for events in (joined.announcements, joined.results)
+            for _, event in events
+            if event.scope
+            and event.scope != excused
+            and self.scope_of(event.scope) != call.step.scope
+            and call.id not in self.reused
         ]
 
-    def _passages(self, scope: str, voice: Voice) -> list[Passage]:
-        return [c for c in self.content[scope] if isinstance(c, Passage) and c.voice == voice]
-
     def _match_text(self, scope: str, voice: Voice, chunks: Chunks) -> TextMatch:
-        return TextMatch(chunks, partial(_is_optional, self.shown)).run(
-            self._passages(scope, voice), lambda: self._anchors(scope, voice)
+        return TextMatch(chunks, self._is_optional).run(
+            self._passages[scope, voice], lambda: list(self._anchors(scope, voice))
         )
 
-    def _anchors(self, scope: str, voice: Voice) -> list[tuple[int, int]]:
+    def _is_optional(self, passage: Passage) -> bool:
+        """Reasoning that is shown as a call is reported as an invented call, not as lost."""
+        return passage.step.state != "complete" or passage.item_id in self.shown.announcements
+
+    def _anchors(self, scope: str, voice: Voice) -> Iterator[tuple[int, int]]:
         bubbles = {b.message_id: b.seq for b in reversed(self.lane(scope).bubbles) if b.message_id}
-        anchors: list[tuple[int, int]] = []
-        passed, step = 0, None
+        passed, step, reached = 0, None, -2
         for content in self.content[scope]:
             seqs = []
             if content.step is not step and (step := content.step).message_id in bubbles:
                 seqs.append(bubbles[step.message_id])
-            if isinstance(content, Call):
-                announced = self.shown.announcements.get(content.id, [])
-                seqs += [mention.seq for mention in announced[:1] if mention.event.scope == scope]
+            announced = self.announced(content) if isinstance(content, Call) else None
+            if announced and self.scope_of(announced.event.scope) == scope:
+                seqs.append(announced.seq)
             for seq in seqs:
-                if not anchors or seq > anchors[-1][1]:
-                    anchors.append((passed, seq))
+                if seq > reached:
+                    yield passed, (reached := seq)
             passed += isinstance(content, Passage) and content.voice == voice
-        return anchors
 
     def _find_misplaced_text(self, voice: Voice) -> None:
         """Text that one scope has to spare and another should have is one fault, not two."""
         texts = {scope: self.texts[scope, voice] for scope in self.scopes}
         sparing = [scope for scope, text in texts.items() if any(m.extra for m in text.mismatches)]
-        if not sparing or len(texts) == 1:
+        if not sparing:
             return
         mismatches = (mismatch for text in texts.values() for mismatch in text.mismatches)
         lacking = {m.passage: None for m in mismatches if m.missing and m.passage}
-        passages = [passage for scope in texts for passage in self._passages(scope, voice)]
+        passages = [passage for scope in texts for passage in self._passages[scope, voice]]
         homes = {piece: p for p in [*passages, *lacking] for piece in [*p.pieces, p.text]}
         for scope in sparing:
             chunks = self.texts[scope, voice].chunks
-            own = Counter(piece for p in self._passages(scope, voice) for piece in p.pieces)
+            own = Counter(piece for p in self._passages[scope, voice] for piece in p.pieces)
             spare = Counter(chunks.texts) - own
             moved: dict[str, list[tuple[int, str]]] = {scope: []}
             for seq, chunk in zip(chunks.seqs, chunks.texts, strict=True):
@@ -135,19 +228,14 @@ class Match:
                 self.texts[target, voice] = self._match_text(target, voice, chunks)
 
 
-def _is_optional(shown: Shown, passage: Passage) -> bool:
-    """Reasoning that is shown as a call is reported as an invented call, not as lost."""
-    return passage.step.state != "complete" or passage.item_id in shown.announcements
-
-
 def facts_from_events(shown: Shown, lines: Sequence[int | None]) -> Facts:
-    """Enough to check that the events agree with each other and with the rows, and no more."""
+    """For a protocol without facts, these check that the events agree with each other."""
     facts = Facts()
-    for call_id, (first, *_) in shown.announcements.items():
-        line = lines[first.seq] or 0
-        step = Step(first.event.scope, 0, None, line, line, "")
-        name = first.event.name
-        facts.calls[call_id] = Call(call_id, name, step, line, firm_outcome=False)
+    for call_id, ((seq, event), *_) in shown.announcements.items():
+        line = lines[seq] or 0
+        step = Step(event.scope, 0, None, line, line, "")
+        facts.calls[call_id] = Call(call_id, event.name, step, line, firm_outcome=False)
+    facts.content += facts.calls.values()
     return facts
 
 

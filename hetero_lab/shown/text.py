@@ -115,8 +115,8 @@ class TextMatch:
 
     def _compare(self, passage: Passage, core: str, start: int, end: int) -> None:
         got = self.text[start:end].rstrip()
-        head = _shared_start(core, got)
-        tail = _shared_start(core[head:][::-1], got[head:][::-1])
+        head = shared_start(core, got)
+        tail = shared_start(core[head:][::-1], got[head:][::-1])
         self._agree(passage, start, head, 0)
         self._agree(passage, start + len(got) - tail, tail, len(core) - tail)
         missing, extra = core[head : len(core) - tail], got[head : len(got) - tail]
@@ -155,7 +155,7 @@ def _is_garbled(passage: Passage | None) -> bool:
     return passage is not None and (passage.garbled or passage.step.garbled)
 
 
-def _shared_start(a: str, b: str) -> int:
+def shared_start(a: str, b: str) -> int:
     differences = (at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
     return next(differences, min(len(a), len(b)))
 

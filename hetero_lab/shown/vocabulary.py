@@ -11,16 +11,21 @@ from hetero_lab.wire.facts import MAIN, Ending
 Feature = Literal[
     "reasoning",
     "steps",  # one assistant message for each model message
+    "scopes",  # which calls are a subagent's
     "subagents",  # all that happens inside one
     "tool_ends",
     "todos",
+    "todo_calls",  # a todo list is shown on the call that sets it
     "usage",
     "retries",
     "requests",
-    "ids",  # of the session, and the model
+    "ids",  # of the session, the model and each message
     "wake_ups",
     "late_events",  # what the CLI prints after the turn has ended
-    "host_ends",  # the host, not the adapter, ends a run whose CLI prints no terminal event
+    # These three excuse the adapter, for what its host does.
+    "host_ends",  # the host ends a run whose CLI prints no terminal event
+    "one_end",  # the host ends all turns at once, when the CLI exits
+    "open_dumps",  # a dump of its events may stop anywhere
 ]
 
 
@@ -40,12 +45,12 @@ class Vocabulary:
     """One instance translates the events of one run, in order."""
 
     name: ClassVar[str]  # for `vocabulary=`
-    expresses: ClassVar[frozenset[Feature]] = frozenset()
+    expresses: frozenset[Feature] = frozenset()
     guides: ClassVar[Mapping[str, tuple[Ending, ...]]] = {}  # the endings of each error code
     hints: ClassVar[Mapping[str, str]] = {}  # by finding code: what to mend, in its own terms
 
-    def __init__(self, agent: str = "") -> None:
-        self.agent = agent
+    def __init__(self, agent: str = "", transport: str | None = None) -> None:
+        self.agent, self.transport = agent, transport
 
     @classmethod
     def speaks(cls, event: Object) -> bool:

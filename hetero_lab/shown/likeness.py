@@ -1,0 +1,166 @@
+"""This module decides whether a shown value is still the wire's value.
+
+An app may reformat a value, wrap it, add to it, and cut it if it says so. It may not change it.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from hetero_lab._util.values import parsed_or_text
+from hetero_lab.shown.text import shared_start
+from hetero_lab.wire.facts import Call
+
+Place = tuple[str | int, ...]
+Leaf = str | int | float | bool
+
+_TOKEN = re.compile(r"\w+|[^\w\s\\]")
+# What the CLI adds for the model or for a terminal, and code fences, which apps add for people.
+_DECORATION = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|^[ ]*\d+[\t→]|^```+[\w-]*$|</?tool_use_error>", re.MULTILINE
+)
+_FOR_THE_MODEL = re.compile(
+    r"<(system-reminder|usage)>.*?(?:</\1>|\Z)|^agentId: [^\n]*", re.S | re.M
+)
+_CUT_MARK = re.compile(r"…|\. \. \.|truncat|omit|elid|\bcut\b|\bmore\b|\bsnip|省略|截断", re.I)
+_LONGEST_CUT_MARK = 300
+_TELLING_LENGTH = 24
+_EMPTY = ("", '""', "[]", "{}", "null", "undefined", "[object Object]")
+_LABELS = ("kind", "type")  # an app may have its own words for these
+_ASIDES = ("description",)
+
+
+class InputFault(NamedTuple):
+    place: str
+    expected: Leaf
+    found: Leaf | None  # None if it is missing
+    is_minor: bool
+
+
+def leaves(value: Any) -> Iterator[tuple[Place, Leaf]]:
+    """The texts, numbers and booleans in a JSON value, in order."""
+    pending: list[tuple[Place, Any]] = [((), value)]
+    while pending:
+        place, value = pending.pop()
+        if isinstance(value, dict):
+            pending += [((*place, key), inner) for key, inner in reversed(value.items())]
+        elif isinstance(value, list | tuple):
+            pending += [((*place, at), value[at]) for at in reversed(range(len(value)))]
+        elif value is not None:
+            yield place, value
+
+
+def plain(value: Any) -> str:
+    """Words and signs with one space around each, so that layout does not count."""
+    if not isinstance(value, str):
+        value = "\n".join(str(leaf) for _, leaf in leaves(value))
+    return f" {' '.join(_TOKEN.findall(_DECORATION.sub('', value)))} "
+
+
+def is_empty(content: Any) -> bool:
+    return content in (None, [], {}) or (isinstance(content, str) and content.strip() in _EMPTY)
+
+
+def carries(shown: Any, text: str) -> bool:
+    """Whether `shown` holds this text whole, or cut with a mark."""
+    return shown == text or _holds(plain(shown), plain(text))
+
+
+def quotes(shown: str, reason: str) -> bool:
+    """Whether an app's message gives the wire's reason, or the heart of it."""
+    said, words = set(re.findall(r"\w+", shown.lower())), set(re.findall(r"\w+", reason.lower()))
+    shared = len(said & words)
+    return 2 * shared >= len(words) or (shared > 0 and 4 * shared >= 3 * len(said))
+
+
+def input_fault(wire: Any, shown: Any, elsewhere: Any = None) -> InputFault | None:
+    """The worst difference between a call's input and the input that is shown."""
+    if wire == shown:
+        return None
+    given = dict(leaves(shown))
+    everything = plain([shown, elsewhere])
+    faults = []
+    for place, leaf in leaves(wire):
+        key, found = place[-1] if place else "", given.get(place)
+        if key in _LABELS or found == leaf:
+            continue
+        name = ".".join(map(str, place))
+        if found is not None and found != "":
+            if not _is_same(str(leaf), str(found)):
+                return InputFault(name, leaf, found, False)
+        elif leaf and not any(_holds(everything, plain(form)) for form in _forms(str(leaf))):
+            is_minor = bool(given) and (key in _ASIDES or not isinstance(leaf, str))
+            faults.append(InputFault(name, leaf, None, is_minor))
+    return min(faults, key=lambda fault: fault.is_minor, default=None)
+
+
+def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled"] | None:
+    """How the shown content differs from the text of a call's result."""
+    text = call.result
+    if content == text or not text.strip():
+        return None
+    wanted, got = plain(text), plain(content)
+    if (
+        isinstance(content, str)
+        and len(got) > len(wanted)
+        and not got.replace(wanted[:-1], "").strip()
+    ):
+        return "doubled" if wanted.strip() else None
+    wanted_forms = {wanted, plain(_FOR_THE_MODEL.sub("", text)), plain(_unpacked(text))}
+    got_forms = {got, plain(_unpacked(content))}
+    if any(_holds(form, want) for want in wanted_forms if want.strip() for form in got_forms):
+        return None
+    if not wanted.strip() or _is_from_details(call, _unpacked(content)):
+        return None
+    return "cut" if got in wanted else "changed"
+
+
+def _unpacked(content: Any) -> Any:
+    is_json = isinstance(content, str) and content.lstrip().startswith(("{", "[", '"'))
+    return parsed_or_text(content) if is_json else content
+
+
+def _is_from_details(call: Call, content: Any) -> bool:
+    """The wire can give a result in two forms: as text for the model, and as data for the app."""
+    known = {leaf for _, leaf in leaves(call.details) if isinstance(leaf, str)}
+    shown = {leaf for _, leaf in leaves(content) if isinstance(leaf, str) and leaf}
+    if call.result in known or not shown or not shown <= known:
+        return False
+    return not isinstance(content, str) or 2 * len(content) > len(call.result)
+
+
+def _forms(text: str) -> Iterator[str]:
+    yield text
+    if text.startswith("/") and not text.endswith("/") and " " not in text:
+        yield text.rpartition("/")[2]
+    if re.match(r"\S*sh(?:\.exe)? -l?c ", text):  # a command inside its shell
+        with suppress(ValueError):
+            yield " ".join(shlex.split(text)[2:])
+
+
+def _is_same(wire: str, shown: str) -> bool:
+    if wire.startswith("/") and wire.endswith("/" + shown.removeprefix("./").removeprefix("~/")):
+        return True  # a shorter way to write the path
+    got = plain(shown).lower()
+    wanted = [plain(form).lower() for form in _forms(wire)]
+    return any(got == want or _is_marked_cut(got, want) for want in wanted)
+
+
+def _holds(got: str, wanted: str) -> bool:
+    if wanted in got:
+        return True
+    # The app may put a heading before it.
+    starts = (got.find(wanted[:length]) for length in (_TELLING_LENGTH, _TELLING_LENGTH // 3))
+    return any(_is_marked_cut(got[start:], wanted) for start in {0, *starts} if start >= 0)
+
+
+def _is_marked_cut(got: str, wanted: str) -> bool:
+    head = shared_start(got, wanted)
+    tail = shared_start(got[head:][::-1], wanted[head:][::-1])
+    mark = got[head : len(got) - tail]
+    is_cut = 2 < head + tail < len(wanted) - 1
+    # The mark may begin with characters that the text has too.
+    around = got[max(head - 4, 0) : len(got) - tail + 4]
+    return is_cut and 0 < len(mark) <= _LONGEST_CUT_MARK and bool(_CUT_MARK.search(around))
