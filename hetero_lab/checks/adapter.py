@@ -55,7 +55,7 @@ def compare(
         evidence = Evidence(Match(facts_from_events(shown, lines), shown), lines, run)
         found = [*tools.tool_call_repeated(evidence, []), *tools.tool_result_lost(evidence)]
         reason = "There are no wire facts for this kind of trace to compare the events with."
-        return _comparison(evidence, [*_crashed(crashes), *found], reason)
+        return _comparison(evidence, [*adapter_crashed(crashes), *found], reason)
     match = Match(facts, shown)
     if lines and not any(lines):
         aligned = align(match)
@@ -72,7 +72,7 @@ def compare(
     reason = " ".join(gap.message for gap in gaps)
     if not run.is_finished:
         gaps, reason = [], "The run is still in progress."
-    return _comparison(evidence, [*_crashed(crashes), *gaps, *found], reason or None)
+    return _comparison(evidence, [*adapter_crashed(crashes), *gaps, *found], reason or None)
 
 
 def _check(evidence: Evidence) -> Iterator[Finding]:
@@ -171,7 +171,7 @@ def _gaps(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _crashed(crashes: Sequence[Crash]) -> Iterator[Finding]:
+def adapter_crashed(crashes: Sequence[Crash]) -> Iterator[Finding]:
     by_stack: dict[str, list[int | None]] = {}
     for line, stack in crashes:
         by_stack.setdefault(stack.strip(), []).append(line)

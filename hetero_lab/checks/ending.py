@@ -107,7 +107,9 @@ def _compared(
             line, hint = evidence.lines[end.seq] or _line_of_error(evidence, shown), _RECOVERED_HINT
         elif shown.outcome == "completed":
             hint = _SILENT_HINT
-            if ending == "cut_off" and evidence.expresses("host_ends"):
+            process = evidence.run.process
+            is_caught = process.failure or not (process.recorded or truth.text)
+            if ending == "cut_off" and is_caught and evidence.expresses("host_ends"):
                 severity = "warning"  # the host has the last word, by the exit record
     elif shown.outcome != "failed" or ending == "cut_off":
         return

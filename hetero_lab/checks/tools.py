@@ -128,7 +128,10 @@ def tool_call_invented(evidence: Evidence) -> Iterator[Finding]:
     match = evidence.match
     by_name: dict[tuple[str, bool], list[At[ToolCall]]] = {}
     for call_id, (first, *_) in match.shown.announcements.items():
-        if call_id not in match.call_of and not first.event.is_notice:
+        if call_id in match.call_of or first.event.is_notice:
+            continue
+        # An app may show a request to the host as a call.
+        if not any((request.call_id or request.id) in call_id for request in match.facts.requests):
             key = (first.event.name or "unnamed", call_id in match.facts.other_items)
             by_name.setdefault(key, []).append(first)
     # The call may be on a line that we could not read, or in the place of one that is lost.
@@ -155,7 +158,9 @@ def _a(word: str) -> str:
 
 def tool_call_wrong(evidence: Evidence) -> Iterator[Finding]:
     shown = [(c, j.announcements[0].event) for c, j in evidence.shown_calls() if j.announcements]
-    misnamed = dict(_misnamed(evidence, shown))
+    # An app may show a question to the user in a form of its own.
+    questions = {r.call_id for r in evidence.match.facts.requests if r.kind == "input"}
+    misnamed = dict(_misnamed(evidence, [pair for pair in shown if pair[0].id not in questions]))
     for call, event in shown:
         if call in misnamed:
             yield TOOL_CALL_WRONG.at(
@@ -167,7 +172,8 @@ def tool_call_wrong(evidence: Evidence) -> Iterator[Finding]:
                 found=event.name,
             )
         elif call.input != event.input and call.input and not call.is_optional:
-            yield from _input_wrong(evidence, call, event)
+            is_reworded = call.id in questions and event.name != call.name
+            yield from () if is_reworded else _input_wrong(evidence, call, event)
 
 
 def _misnamed(evidence: Evidence, shown: list[tuple[Call, ToolCall]]) -> Iterator[tuple[Call, str]]:

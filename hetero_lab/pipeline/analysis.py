@@ -5,13 +5,8 @@ from dataclasses import dataclass
 
 from hetero_lab._util.values import excerpt
 from hetero_lab.checks import raw
-from hetero_lab.checks.adapter import (
-    adapter_crashed,
-    check_adapter,
-    check_adapter_alone,
-    dump_incomplete,
-)
-from hetero_lab.checks.evidence import Evidence
+from hetero_lab.checks.adapter import adapter_crashed, compare
+from hetero_lab.checks.evidence import Circumstances
 from hetero_lab.checks.finding import Finding
 from hetero_lab.checks.raw import check_run
 from hetero_lab.lobehub.identity_checks import check_env_keys
@@ -46,7 +41,6 @@ from hetero_lab.wire.outcome import was_resumed
 Memory = dict[str, list[Remembered]]
 
 _EVENT_DUMP = "unified-events"  # stands for the agent, if the app's events were given as the trace
-_STOPPED: tuple[Ending, ...] = ("completed", "interrupted", "cut_off", "running")
 
 
 @dataclass
@@ -69,30 +63,30 @@ def judge(run: Run) -> Judged:
     facts = reading.facts_of(run.index)
     ending = reading.ending_of(run.index, facts)
     understood = reading.agent.is_understood
-    shown = Shown(output.events, run.vocabulary(reading.agent.name or ""))
-    match = Match(facts if understood else facts_from_events(shown, output.lines), shown)
-    lines = output.lines
-    if understood and run.adapter_origin != "built-in replay" and not any(lines):
-        aligned = align(match)
-        lines = [aligned.get(seq) for seq in range(len(lines))]
-    judged = Judged(run, facts, ending, lines, match, ToolRows(run.rows, match.facts), [])
-    resumed = _is_resumed(run)
+    agent, resumed = reading.agent, _is_resumed(run)
+    shown = Shown(output.events, run.vocabulary(agent.name or "", agent.transport))
+    exit, last_line = reading.exit_of(run.index), reading.last_lines[run.index]
+    findings: list[Finding] = []
     if ending and (understood or not reading.records):
-        exit, last_line = reading.exit_of(run.index), reading.last_lines[run.index]
-        judged.findings += check_run(facts, ending, exit, last_line, resumed=bool(resumed))
-    if not run.is_served:
-        return judged
-    if run.vocabulary is Vocabulary:
-        judged.findings += adapter_crashed(output.crashes)
-        return judged
-    horizon = _horizon(judged) if understood else None
-    if horizon is not None and run.dump:
-        judged.findings.append(incomplete := dump_incomplete(horizon))
-        judged.gap = incomplete.message
-    agent = reading.agent.name or ""
-    evidence = Evidence(match, lines, agent, ending or "cut_off", resumed is not False, horizon)
-    check = check_adapter if understood else check_adapter_alone
-    judged.findings += check(evidence, output.crashes)
+        findings += check_run(facts, ending, exit, last_line, resumed=bool(resumed))
+    if not run.is_served or run.vocabulary is Vocabulary:
+        findings += adapter_crashed(output.crashes)
+        match = Match(facts, shown)
+        return Judged(run, facts, ending, output.lines, match, ToolRows(run.rows, facts), findings)
+    circumstances = Circumstances(
+        agent,
+        exit,
+        run.finished,
+        is_dump=run.dump is not None,
+        dump_reach=len(run.dump.raw_lines) if run.dump else 0,
+        may_be_resumed=resumed is not False,
+        earlier_usage=run.spawn.earlier_usage,
+    )
+    match, lines, found, unfolded, gap = compare(
+        facts, shown, output.lines, output.crashes, circumstances
+    )
+    tool_rows = ToolRows(run.rows, match.facts)
+    judged = Judged(run, facts, ending, list(lines), match, tool_rows, findings + found, gap)
     if run.finished and run.executor:  # until then, writes may be waiting in its queue
         stored = StoredRun(
             match,
@@ -100,11 +94,11 @@ def judge(run: Run) -> Judged:
             run.executor,
             run.export,
             has_dump=bool(run.dump),
-            earlier=judged.findings,
+            earlier=findings + unfolded,
             ending=ending,
-            exit=reading.exit_of(run.index),
+            exit=exit,
             may_be_resumed=resumed is not False,
-            events_are_whole=horizon is None,
+            events_are_whole=gap is None,
         )
         report = check_rows(stored, judged.tool_rows)
         judged.findings += report.findings
@@ -119,42 +113,6 @@ def _is_resumed(run: Run) -> bool | None:
     resumed = was_resumed(run.reading.session)
     # The app-server keeps its thread between prompts without being told to resume.
     return resumed if resumed or run.reading.agent.transport is None else None
-
-
-def _horizon(judged: Judged) -> int | None:
-    """The last raw line that the events reach, if they stop before the wire does."""
-    run, facts, shown = judged.run, judged.facts, judged.match.shown
-    if run.finished and not run.dump:
-        return None
-    reach = max(filter(None, judged.lines), default=0)
-    if not run.finished:
-        return reach
-    if run.dump and run.dump.raw_lines:  # it also lists the lines that gave no event
-        reach = max(reach, len(run.dump.raw_lines))
-        if reach >= (run.reading.last_lines[run.index] or 0):
-            return None
-    is_over = bool(shown.terminals) and all(
-        event.get("type") == "tool_end" for event in shown.events[shown.terminals[-1] + 1 :]
-    )
-    if len(shown.terminals) >= max(len(facts.terminals), 1):
-        return None
-    if is_over:  # between two turns
-        reach = max(reach, facts.terminals[len(shown.terminals) - 1].line)
-    calls = facts.calls.values()
-    later = [content.line for content in facts.content if content.step.state != "synthetic"]
-    later += [call.result_line or 0 for call in calls]
-    goes_on = any(line > reach for line in later)
-    # A dump that shows everything but a failure is not cut short: it hides the failure.
-    is_stop = bool(facts.terminals) and judged.ending in _STOPPED
-    return reach if goes_on or is_stop else None
-
-
-def _naming_its_file(finding: Finding, session: Session) -> Finding:
-    """A transcript's lines count on through the files of its subagents."""
-    path, line = session.place_of(finding.line or 0)
-    if path == session.path:
-        return finding
-    return finding._replace(message=f"{finding.message} This is line {line} of {path}.")
 
 
 class Analysis:

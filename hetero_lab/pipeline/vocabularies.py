@@ -58,7 +58,7 @@ def _from_file(text: str) -> Any:
 
 def _checked(own: Any) -> type[Vocabulary]:
     """A class is made anew for each run, so it can keep state. Its instances are called."""
-    features = frozenset(getattr(own, "expresses", ("reasoning", "scopes")))
+    features: frozenset[Any] = frozenset(getattr(own, "expresses", ("reasoning", "scopes")))
     if unknown := features - set(get_args(Feature)):
         known = ", ".join(get_args(Feature))
         raise TraceError(f"A vocabulary cannot express {min(unknown)!r}. It can express: {known}.")
