@@ -369,3 +369,81 @@ def test_a_splice_is_not_blamed_on_later_todos(tmp_path, name, mark):
     at = next(i for i, line in enumerate(lines) if mark in line)
     lines[at] = f'{lines[at][:12]}{{"type":"keep_alive"}}\n{lines[at][12:]}'
     assert errors(hl.load(write_lines(tmp_path / "t.jsonl", lines))) == [("line-spliced", at + 1)]
+
+
+def changed(name, change):
+    """The sample's events, after `change(type, data)` has edited each or returned False for it."""
+    return [e for e in unified_events(name) if change(e["type"], e["data"]) is not False]
+
+
+def every_call(**fields):
+    def change(_, data):
+        for call in data.get("toolsCalling", ()):
+            call.update(fields)
+
+    return change
+
+
+def every(kind, **fields):
+    return lambda found, data: data.update(fields) if found == kind else None
+
+
+def without(kind):
+    return lambda found, data: found != kind
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "severity"),
+    [
+        (every_call(apiName="Write"), "tool-call-wrong", "error"),
+        (every_call(apiName=""), "tool-call-wrong", "error"),
+        (every_call(arguments="{}"), "tool-call-wrong", "error"),
+        (every("tool_result", content="WRONG"), "tool-result-wrong", "error"),
+        (without("tool_end"), "tool-unclosed", "error"),
+        (without("agent_runtime_end"), "ending-wrong", "error"),
+        (without("step_complete"), "usage-lost", "warning"),
+        (every("stream_start", sessionId="another"), "metadata-wrong", "error"),
+        (every("stream_start", model="gpt-2"), "metadata-wrong", "error"),
+        (every("stream_start", sessionId=None), "metadata-lost", "warning"),
+        (every("tool_end", isSuccess=False), "tool-outcome-wrong", "warning"),
+    ],
+)
+def test_a_fault_in_every_event_of_a_kind_is_one_finding(judge, change, code, severity):
+    found = judge("parallel-tools", changed("parallel-tools", change)).findings
+    assert found["code", "severity"].rows() == [(code, severity)]
+
+
+def test_each_result_under_the_call_before(judge):
+    events = unified_events("codex-shell-steps")
+    results = [e["data"] for e in events if is_result(e)]
+    contents = [data["content"] for data in results]
+    for data, content in zip(results[1:], contents, strict=False):
+        data["content"] = content
+    assert {code for code, _ in errors(judge("codex-shell-steps", events))} == {"tool-result-wrong"}
+
+
+@given(st.data())
+def test_a_result_that_is_cut_without_a_mark(judge, data):
+    name, events, at = pick(data, CLAUDE, lambda e: is_result(e) and len(e["data"]["content"]) > 40)
+    events[at]["data"]["content"] = " ".join(events[at]["data"]["content"].split(" ")[:-2])
+    assert errors(judge(name, events))[0][1] == events[at]["line"]
+
+
+def test_text_that_is_held_back_until_after_the_calls(judge):
+    events = unified_events("parallel-tools")
+    first_step = [e for e in events if e["stepIndex"] == 0]
+    held = sorted(first_step, key=lambda event: event["data"].get("chunkType") == "text")
+    found = errors(judge("parallel-tools", [*held, *events[len(held) :]]))
+    assert [code for code, _ in found] == ["order-wrong"]
+
+
+def test_an_adapter_that_hides_the_failure_of_the_first_turn(tmp_path):
+    class Hides(ClaudeCodeAdapter):
+        def adapt(self, raw):
+            return [event for event in super().adapt(raw) if event["type"] != "error"]
+
+    failure = result("API Error: 529 Overloaded", is_error=True, api_error_status=529)
+    lines = [init(), failure, init(), assistant("m", "Hello."), result("Hello.")]
+    trace = write_lines(tmp_path / "t.jsonl", lines)
+    assert errors(hl.load(trace)) == []
+    assert errors(hl.load(trace, adapter=Hides)) == [("ending-wrong", 2)]
