@@ -39,7 +39,10 @@ def lobehub(events, agent):
             *(row.get(field) for field in ROW_FIELDS),
             squeezed(row.get("content")),
             squeezed(get(row, "reasoning", "content")),
-            [(c.get("id"), c.get("apiName"), parsed(c.get("arguments"))) for c in row.get("tools", [])],
+            [
+                (c.get("id"), c.get("apiName"), parsed(c.get("arguments")))
+                for c in row.get("tools", [])
+            ],
             [get(row, "usage", part) for part in USAGE_PARTS],
             [get(row, "error", "body", key) for key in ("code", "message")],
             [get(row, "metadata", key) for key in ("heteroMessageId", "heteroSessionId")],
@@ -153,5 +156,7 @@ def acp(events, agent):
             entries = [(get(e, "content"), get(e, "status")) for e in update.get("entries") or []]
             parts.append({"plan": entries})
         elif "id" in event and (get(event, "result", "stopReason") or "error" in event):
-            parts.append({"end": (get(event, "result", "stopReason"), get(event, "error", "message"))})
+            parts.append(
+                {"end": (get(event, "result", "stopReason"), get(event, "error", "message"))}
+            )
     return drawn(parts)

@@ -58,8 +58,12 @@ def _outputs(shared, vocabulary):
         return
     for path in sorted(shared.glob("pairs/*/*/.app/events.*")):
         if vocabulary in path.parts[-4]:
-            lines = [line.removeprefix(b"data: ") for line in path.read_bytes().splitlines() if line]
-            events = [{"type": "[DONE]"} if line == b"[DONE]" else json.loads(line) for line in lines]
+            lines = [
+                line.removeprefix(b"data: ") for line in path.read_bytes().splitlines() if line
+            ]
+            events = [
+                {"type": "[DONE]"} if line == b"[DONE]" else json.loads(line) for line in lines
+            ]
             # A snapshot would mend most mutants again. It has tests of its own.
             yield path.parents[1], [e for e in events if e.get("type") != "MESSAGES_SNAPSHOT"]
 
@@ -67,7 +71,10 @@ def _outputs(shared, vocabulary):
 def kind_of(event):
     data, update = event.get("data"), chats.get(event, "params", "update")
     parts = (
-        event.get("type") or chats.get(update, "sessionUpdate") or event.get("method") or "response",
+        event.get("type")
+        or chats.get(update, "sessionUpdate")
+        or event.get("method")
+        or "response",
         chats.get(data, "chunkType") or chats.get(data, "phase"),
     )
     return "/".join(filter(None, parts))

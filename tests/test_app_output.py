@@ -76,8 +76,11 @@ def test_a_dump_that_ends_at_stop_is_checked_as_far_as_it_goes(tmp_path_factory,
     kept = events[: data.draw(st.integers(1, len(events) - 1))]
     dump = write_dump(tmp_path_factory.mktemp("stop") / "d.json", kept)
     traces = hl.load(sample(name), adapted=dump)
-    assert errors(traces) == []
-    assert "dump-incomplete" in codes(traces)
+    assert traces.sessions["verdict"].item() != "holds"
+    shows_more = any(e["type"] in ("stream_chunk", "tool_result") for e in events[len(kept) :])
+    if shows_more or name == "sigint-mid-tool":
+        assert errors(traces) == []
+        assert "dump-incomplete" in codes(traces)
 
 
 def test_files_that_are_not_this_runs_output_are_refused(tmp_path):

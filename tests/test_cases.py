@@ -20,8 +20,12 @@ def failures(traces, expect):
     printed = "\n".join([repr(traces), *findings["message"]])
 
     def is_found(wanted):
-        like = findings.filter(layer=wanted["layer"]).filter(pl.col("line").is_between(*wanted["lines"]))
-        graver = ["error", "warning", "info"][: ["error", "warning", "info"].index(wanted["severity"]) + 1]
+        like = findings.filter(layer=wanted["layer"]).filter(
+            pl.col("line").is_between(*wanted["lines"])
+        )
+        graver = ["error", "warning", "info"][
+            : ["error", "warning", "info"].index(wanted["severity"]) + 1
+        ]
         messages = like.filter(pl.col("severity").is_in(graver))["message"]
         return any(wanted.get("says", "") in message for message in messages)
 
@@ -37,7 +41,8 @@ def failures(traces, expect):
         "finding": is_found,
         "steps": lambda wanted: session["steps"] == wanted,
         "scopes": lambda wanted: all(
-            traces.raw.filter(line=int(line))["scope"].item() == scope for line, scope in wanted.items()
+            traces.raw.filter(line=int(line))["scope"].item() == scope
+            for line, scope in wanted.items()
         ),
         "requests": lambda wanted: traces.requests["answer"].to_list() == wanted,
         "cost_usd": lambda wanted: traces.turns["cost_usd"].to_list() == pytest.approx(wanted),
@@ -99,7 +104,9 @@ def test_published_adapters_have_their_labelled_errors_and_no_others(shared):
     for name, truth in json.loads((shared / "pairs/truth.json").read_text()).items():
         folder = shared / "pairs" / name
         traces = hl.load(folder, adapted=next(folder.glob(".app/events.*")))
-        steps = [range(first, last + 1) for first, last in traces.steps["first_line", "last_line"].rows()]
+        steps = [
+            range(first, last + 1) for first, last in traces.steps["first_line", "last_line"].rows()
+        ]
 
         def is_near(found, defect, steps=steps):
             lines = {found[1], defect["line"]}
@@ -112,7 +119,9 @@ def test_published_adapters_have_their_labelled_errors_and_no_others(shared):
         false = [f for f in found if not any(is_near(f, d) for d in truth["app_defects"])]
         verdict = traces.sessions["verdict"].item()
         # A run that was cut off is never green.
-        unearned = not defects and (verdict == "holds") == (truth["expected"]["ending"] == "cut_off")
+        unearned = not defects and (verdict == "holds") == (
+            truth["expected"]["ending"] == "cut_off"
+        )
         if missed or false or unearned:
             wrong[name] = missed, false, verdict
     assert wrong == {}

@@ -234,7 +234,9 @@ def test_a_recovered_error_fails_the_run_and_its_write_is_lost():
         ("throttle-429-no-window", {"type": "error", "data": {"code": "rate_limit"}}, "error"),
         ("quota-rejected", {"type": "error", "data": {"code": "overloaded"}}, "error"),
         ("max-turns", {"type": "agent_runtime_end", "data": {}}, "error"),
-        ("max-turns", {"type": "error", "data": {"message": "x"}}, None),
+        ("max-turns", {"type": "error", "data": {"message": "x"}}, "warning"),
+        ("max-turns", {"type": "error", "data": {"message": "Maximum number of turns"}}, None),
+        ("sigint-mid-tool", {"type": "agent_runtime_end", "data": {}}, "error"),
     ],
 )
 def test_endings(judge, name, last_event, severity):
@@ -277,29 +279,6 @@ def test_an_unknown_protocol_gets_the_checks_that_need_no_wire_facts(tmp_path):
     assert errors(traces.reload()) == [("tool-result-unknown", 2)]
 
 
-def test_diff_names_the_first_change_and_what_it_fixes_or_breaks():
-    class Mute(ClaudeCodeAdapter):
-        def adapt(self, raw):
-            return [event for event in super().adapt(raw) if event["type"] != "tool_result"]
-
-    paths = [sample("read-image"), sample("auth-401")]
-    broken, built_in = hl.load(paths, adapter=Mute), hl.load(paths)
-    change = broken.diff(built_in)
-    assert change.events["session", "line"].rows() == [(paths[0].name, 20)]
-    assert (change.introduced["code"].to_list(), len(change.fixed)) == (["tool-result-lost"], 0)
-    assert built_in.diff(broken).fixed.equals(change.introduced)
-    assert built_in.diff(built_in).changes.is_empty()
-
-
-def test_diff_leaves_out_sessions_that_one_adapter_does_not_serve():
-    class Same(ClaudeCodeAdapter):
-        pass
-
-    paths = [sample("read-image"), sample("codex-disconnect-recovered")]
-    change = hl.load(paths, adapter=Same).diff(hl.load(paths))
-    assert (change.sessions, change.unserved, len(change.changes)) == (1, 1, 0)
-
-
 def test_a_run_of_another_agent_in_the_same_file_is_not_passed_as_healthy(tmp_path):
     events = sample_events("read-image") + sample_events("codex-shell-steps")
     assert errors(hl.load(write_lines(tmp_path / "t.jsonl", events))) == [
@@ -307,9 +286,9 @@ def test_a_run_of_another_agent_in_the_same_file_is_not_passed_as_healthy(tmp_pa
     ]
 
 
-def test_a_killed_run_holds_and_says_what_it_was_waiting_for():
+def test_a_killed_run_earns_no_tick_and_says_what_it_was_waiting_for():
     verdict = repr(hl.load(sample("sigkill-mid-tool")))
-    assert "All three layers hold" in verdict
+    assert "layers hold" not in verdict
     assert "waiting for the result of the" in verdict
 
 

@@ -71,7 +71,9 @@ def test_harmless_changes_get_no_finding(shared, tmp_path):
     raised = {}
     for subject in list(mutations.subjects(shared, "lobehub", tmp_path))[::3]:
         variants = {
-            name: [event | {"data": event["data"] | change(event["data"])} for event in subject.events]
+            name: [
+                event | {"data": event["data"] | change(event["data"])} for event in subject.events
+            ]
             for name, change in HARMLESS.items()
         }
         variants["own call ids"] = with_own_call_ids(subject.events)

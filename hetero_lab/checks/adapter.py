@@ -106,7 +106,7 @@ def _comparison(evidence: Evidence, findings: list[Finding], uncompared: str | N
 
 def _with_hints(findings: Iterable[Finding], evidence: Evidence) -> Iterator[Finding]:
     """The protocol says how its lines mislead, and the vocabulary says what to emit."""
-    sources = (evidence.run.agent.reader.hints, evidence.match.shown.vocabulary.hints)
+    sources = (evidence.match.facts.hints, evidence.match.shown.vocabulary.hints)
     for finding in findings:
         hints = [finding.hint, *(hints.get(finding.code) for hints in sources)]
         yield finding._replace(hint=" ".join(filter(None, hints)))

@@ -7,7 +7,7 @@ from itertools import chain
 
 from hetero_lab.shown.events import Subagent, Todos
 from hetero_lab.shown.match import Joined, Match
-from hetero_lab.shown.turns import Ends, pair_ends
+from hetero_lab.shown.turns import Ends, pair_ends, turns_of
 from hetero_lab.shown.vocabulary import Feature
 from hetero_lab.wire.facts import MAIN, Call, Passage, Step, Turn, Usage
 from hetero_lab.wire.outcome import Exit
@@ -41,10 +41,7 @@ class Evidence:
 
     @cached_property
     def turns(self) -> list[Turn]:
-        """A run that failed before any turn began must still end in the app."""
-        facts = self.match.facts
-        line = facts.end.line if facts.end else 0
-        return facts.turns or [Turn(1, "prompt", line, line, None, facts.failure, facts.end)]
+        return turns_of(self.match.facts)
 
     @cached_property
     def ends(self) -> Ends:
@@ -70,9 +67,9 @@ class Evidence:
             return True
         end = self.ends.of_turn.get(turn)
         if end and end.event.outcome == "stopped":  # the app stops listening at once
-            return line <= (self.line_near(end.seq - 1) or 0)
+            return line <= self._reached.get(turn, 0)
         if turn.origin == "task":
-            return turn is self.turns[-1] and end is not None
+            return turn in self._reached
         return not (turn.terminal and line > turn.terminal.line and end)
 
     def owes_content(self, content: Passage | Call, line: int) -> bool:
@@ -101,6 +98,12 @@ class Evidence:
     def shown_calls(self) -> Iterator[tuple[Call, Joined]]:
         joined = self.match.joined
         return ((call, joined[call]) for call in self.calls if call in joined)
+
+    @cached_property
+    def _reached(self) -> dict[Turn | None, int]:
+        """The last line of each turn whose content is shown."""
+        shown = (content for _, content in self.match.marks[MAIN] if content)
+        return {part.step.turn: part.line for part in sorted(shown, key=lambda part: part.line)}
 
     @cached_property
     def _threads_for_calls(self) -> set[str]:

@@ -40,14 +40,15 @@ _NOTICE_WORDING = 60  # an app may put this many characters of its own around th
 def text_duplicated(evidence: Evidence) -> Iterator[Finding]:
     for (_, voice), text in evidence.match.texts.items():
         for passage, offset, missing, extra, seq in text.mismatches:
-            if not extra or missing or _is_notice(evidence, extra, seq):
+            is_twice = passage is not None and extra in passage.text
+            if not extra or missing or (not is_twice and _is_notice(evidence, extra, seq)):
                 continue
             line = evidence.lines[seq] if seq is not None else None
             if passage is None:
                 message = f"The {voice} {excerpt(extra)} is shown where the wire has none."
                 line, cause = evidence.line_near(seq or 0), "invented"
             else:
-                is_whole, is_twice = extra == passage.text.strip(), extra in passage.text
+                is_whole = extra == passage.text.strip()
                 line = (passage.block_line if is_whole else line) or line_at(passage, offset)
                 how = "twice" if is_twice else "on top of what the wire has"
                 message = (

@@ -1,6 +1,7 @@
 """Each update of the todo list must be shown."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from hetero_lab._util.values import excerpt
 from hetero_lab.checks.evidence import Evidence
@@ -17,6 +18,7 @@ TODOS_STALE = Code(
 )
 
 _UPDATES_SEARCHED = 8
+_LONG_LIST = 50  # of a longer one that calls build up, only the changes and the length are compared
 
 
 def todos_stale(evidence: Evidence) -> Iterator[Finding]:
@@ -29,10 +31,13 @@ def todos_stale(evidence: Evidence) -> Iterator[Finding]:
         (update.line, update.todos, None) for update in match.facts.todo_updates
     ]
     is_garbled = False  # a list that is built up from calls lacks what the adapter could not read
+    deleted: set[str] = set()
     for call in match.calls:
         if call.todos is None or call.outcome != "ok" or not call.result_line:
             continue
         is_garbled |= call.garbled
+        deleted.update(call.deleted_todos)
+        deleted.difference_update(label for todo in call.changed_todos for label in todo.labels)
         if call.garbled or (is_garbled and not call.todos_are_whole) or not call.firm_outcome:
             continue
         if not evidence.expresses("todo_calls"):
@@ -41,7 +46,7 @@ def todos_stale(evidence: Evidence) -> Iterator[Finding]:
                 updates.append((call.result_line, call.todos, call))
         elif match.result(call):
             shown = by_call.get(match.joined[call].id)
-            if fault := _fault(shown, call.todos, call):
+            if fault := _fault(shown, call.todos, call) or _kept(shown, deleted):
                 yield _finding(call.result_line, call.todos, call, shown, fault)
     at = 0
     for line, wanted, source in sorted(updates, key=lambda update: update[0]):
@@ -63,24 +68,28 @@ def _finding(
         f"{what}, the app {fault}.",
         call_id=call.id if call else None,
         cause="wrong" if shown else "absent",
-        expected=[["".join(todo.labels[:1]), todo.status] for todo in wanted[:20]],
-        found=shown and [list(item) for item in shown.items[:20]],
+        expected=[["".join(todo.labels[:1]), todo.status] for todo in islice(wanted, _LONG_LIST)],
+        found=shown and [list(item) for item in shown.items[:_LONG_LIST]],
     )
+
+
+def _kept(shown: Todos | None, deleted: set[str]) -> str | None:
+    kept = (text for text, _ in (shown.items if shown and deleted else ()) if text in deleted)
+    return next((f"still shows {excerpt(text)}, which was deleted" for text in kept), None)
 
 
 def _fault(shown: Todos | None, wanted: Sequence[Todo], call: Call | None) -> str | None:
     if shown is None:
         return "shows no todo list"
     items = {(text.strip(), status) for text, status in shown.items}
-    for todo in wanted:
+    is_long = call and not call.todos_are_whole and len(wanted) > _LONG_LIST
+    for todo in call.changed_todos if call and is_long else wanted:
         statuses = ("pending", "in_progress") if todo.status == "open" else (todo.status,)
         pairs = ((label.strip(), status) for label in todo.labels for status in statuses)
         if todo.labels and items.isdisjoint(pairs):
-            return f"does not show {excerpt(todo.labels[0])} as {todo.status}"
-    if call and (kept := {text for text, _ in items}.intersection(call.deleted_todos)):
-        return f"still shows {excerpt(min(kept))}, which was deleted"
-    if call and not call.todos_are_whole:
-        return None
+            return f"does not show {excerpt(todo.labels[0])} as {todo.status.replace('_', ' ')}"
+    if call and not call.todos_are_whole and len(shown.items) >= len(wanted):
+        return None  # earlier runs may have added the others
     if len(shown.items) != len(wanted):
         return f"shows {len(shown.items)} todos where the wire has {len(wanted)}"
     for (text, _), todo in zip(shown.items, wanted, strict=True):

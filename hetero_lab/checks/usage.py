@@ -73,8 +73,6 @@ def _shown_by_step(
     for step, following in pairwise([*placed, None]):
         assert step
         until = first[following] if following else len(lane.bubbles)
-        if following and following.turn is not step.turn:
-            until = max(until, last[step] + 1)
         # The usage in these messages may be that of a step without content.
         skipped = steps[step.number - first_number + 1 : step.number - first_number + 2]
         if skipped and skipped[0] not in first and skipped[0].state == "complete":
@@ -169,6 +167,8 @@ def _check_totals(
         if turn in paired:
             yield from _turn_fault(evidence, paired[turn], wanted)
         elif turn not in counted and evidence.expresses("usage") and not (shown and not counted):
+            if turn not in evidence.ends.of_turn:
+                continue  # the usage comes with the end, whose loss is reported
             message = f"The turn used {wanted[0].input_tokens} input tokens, but no usage is shown."
             yield USAGE_LOST.at(wanted[0].line, message, cause="step", expected=wanted[0][1:3])
 

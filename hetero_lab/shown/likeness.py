@@ -22,7 +22,7 @@ _DECORATION = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|^[ ]*\d+[\t→]|^```+[\w-]*$|</?tool_use_error>", re.MULTILINE
 )
 _FOR_THE_MODEL = re.compile(
-    r"<(system-reminder|usage)>.*?(?:</\1>|\Z)|^agentId: [^\n]*", re.S | re.M
+    r"<([a-z]+(?:-[a-z]+)+|usage)>.*?</\1>|^agentId: [^\n]*", re.S | re.M
 )
 _CUT_MARK = re.compile(r"…|\. \. \.|truncat|omit|elid|\bcut\b|\bmore\b|\bsnip|省略|截断", re.I)
 _LONGEST_CUT_MARK = 300

@@ -6,6 +6,8 @@ from itertools import accumulate
 from hetero_lab.shown.events import MessageStart, ToolEnd, ToolUpdate, TurnEnd, Usage
 from hetero_lab.shown.match import Match
 from hetero_lab.shown.text import TextMatch
+from hetero_lab.shown.likeness import quotes
+from hetero_lab.shown.turns import pair_ends, turns_of
 from hetero_lab.wire.facts import MAIN, Passage
 
 
@@ -92,11 +94,9 @@ def _align_steps(match: Match, lines: dict[int, int]) -> None:
 
 
 def _align_ends(match: Match, lines: dict[int, int]) -> None:
-    ends, terminals = match.shown.all(TurnEnd), match.facts.terminals
-    if len(ends) != len(terminals):
-        return
-    for (seq, end), terminal in zip(ends, terminals, strict=True):
-        if end.outcome != "failed":
+    for turn, (seq, end) in pair_ends(match, turns_of(match.facts)).of_turn.items():
+        terminal = turn.terminal
+        if terminal and end.outcome != "failed":
             lines[seq] = terminal.line
-        elif terminal.text and terminal.text in (end.message or ""):
+        elif terminal and terminal.text and quotes(end.message or "", terminal.text):
             lines[seq] = terminal.first_said or terminal.line

@@ -8,12 +8,18 @@ from typing import NamedTuple
 from hetero_lab.shown.chat import At
 from hetero_lab.shown.events import TurnEnd
 from hetero_lab.shown.match import Match
-from hetero_lab.wire.facts import MAIN, Ending, Turn
+from hetero_lab.wire.facts import MAIN, Ending, Facts, Turn
 
 
 class Ends(NamedTuple):
     of_turn: dict[Turn, At[TurnEnd]]
     spare: list[tuple[Turn, At[TurnEnd], bool]]  # with whether more of the turn is shown after it
+
+
+def turns_of(facts: Facts) -> list[Turn]:
+    """A run that failed before any turn began must still end in the app."""
+    line = facts.end.line if facts.end else 0
+    return facts.turns or [Turn(1, "prompt", line, line, None, facts.failure, facts.end)]
 
 
 def agrees(end: TurnEnd, ending: Ending) -> bool:
@@ -53,14 +59,18 @@ def pair_ends(match: Match, turns: list[Turn]) -> Ends:
         if not candidates:
             paired.spare.extend((turns[first - 1], end, True) for end in waiting)
         else:
-            _pair_in_order(turns, candidates, waiting, paired)
+            waits = "late_events" in match.shown.vocabulary.expresses
+            _pair_in_order(turns, candidates, waiting, paired, waits)
     return paired
 
 
 def _pair_in_order(
-    turns: list[Turn], candidates: list[Turn], ends: list[At[TurnEnd]], paired: Ends
+    turns: list[Turn], candidates: list[Turn], ends: list[At[TurnEnd]], paired: Ends, waits: bool
 ) -> None:
-    """Where their numbers differ, leave out the turns or the ends that fit worst."""
+    """Where their numbers differ, leave out the turns or the ends that fit worst.
+
+    `waits` says that the app can keep a prompt open for the turns that its tasks wake.
+    """
     taken = 0
     for at, turn in enumerate(candidates):
         ending, surplus = ending_of(turn), len(ends) - taken - (len(candidates) - at)
@@ -69,7 +79,8 @@ def _pair_in_order(
         fits = agrees(ends[taken].event, ending)
         if surplus < 0:
             next_fits = agrees(ends[taken].event, ending_of(candidates[at + 1]))
-            if next_fits and (not fits or may_stay_open(turns, turn)):
+            is_prompt = turn.origin == "prompt"  # its response is the one that an app must end
+            if next_fits and (not fits or (may_stay_open(turns, turn) and (waits or not is_prompt))):
                 continue
         elif not fits:
             spare = range(taken, taken + surplus + 1)
