@@ -76,7 +76,8 @@ def test_a_dump_that_ends_at_stop_is_checked_as_far_as_it_goes(tmp_path_factory,
     kept = events[: data.draw(st.integers(1, len(events) - 1))]
     dump = write_dump(tmp_path_factory.mktemp("stop") / "d.json", kept)
     traces = hl.load(sample(name), adapted=dump)
-    assert traces.sessions["verdict"].item() != "holds"
+    has_ended = any(event["type"] == "agent_runtime_end" for event in kept)
+    assert has_ended or traces.sessions["verdict"].item() != "holds"
     shows_more = any(e["type"] in ("stream_chunk", "tool_result") for e in events[len(kept) :])
     if shows_more or name == "sigint-mid-tool":
         assert errors(traces) == []

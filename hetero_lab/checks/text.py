@@ -117,7 +117,7 @@ def _may_be_abandoned(evidence: Evidence, passage: Passage) -> bool:
         (passage.block_line or passage.lines[-1]) + 1,
         passage.step.turn and passage.step.turn.end,
     )
-    if end and end.ending != "completed" and after in (end.line, end.first_said):
+    if end and end.text and end.ending != "completed" and after in (end.line, end.first_said):
         return True
     return any(retry.line == after for retry in evidence.match.facts.retries)
 

@@ -21,9 +21,7 @@ _TOKEN = re.compile(r"\w+|[^\w\s\\]")
 _DECORATION = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|^[ ]*\d+[\t→]|^```+[\w-]*$|</?tool_use_error>", re.MULTILINE
 )
-_FOR_THE_MODEL = re.compile(
-    r"<([a-z]+(?:-[a-z]+)+|usage)>.*?</\1>|^agentId: [^\n]*", re.S | re.M
-)
+_FOR_THE_MODEL = re.compile(r"<([a-z]+(?:-[a-z]+)+|usage)>.*?</\1>|^agentId: [^\n]*", re.S | re.M)
 _CUT_MARK = re.compile(r"…|\. \. \.|truncat|omit|elid|\bcut\b|\bmore\b|\bsnip|省略|截断", re.I)
 _LONGEST_CUT_MARK = 300
 _TELLING_LENGTH = 24

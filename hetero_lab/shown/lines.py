@@ -3,10 +3,10 @@
 from bisect import bisect_right
 from itertools import accumulate
 
-from hetero_lab.shown.events import MessageStart, ToolEnd, ToolUpdate, TurnEnd, Usage
+from hetero_lab.shown.events import MessageStart, ToolEnd, ToolUpdate, Usage
+from hetero_lab.shown.likeness import quotes
 from hetero_lab.shown.match import Match
 from hetero_lab.shown.text import TextMatch
-from hetero_lab.shown.likeness import quotes
 from hetero_lab.shown.turns import pair_ends, turns_of
 from hetero_lab.wire.facts import MAIN, Passage
 
@@ -99,4 +99,5 @@ def _align_ends(match: Match, lines: dict[int, int]) -> None:
         if terminal and end.outcome != "failed":
             lines[seq] = terminal.line
         elif terminal and terminal.text and quotes(end.message or "", terminal.text):
-            lines[seq] = terminal.first_said or terminal.line
+            is_error_line = any(error.line == terminal.first_said for error in match.facts.errors)
+            lines[seq] = (terminal.first_said if is_error_line else None) or terminal.line

@@ -80,7 +80,9 @@ def _pair_in_order(
         if surplus < 0:
             next_fits = agrees(ends[taken].event, ending_of(candidates[at + 1]))
             is_prompt = turn.origin == "prompt"  # its response is the one that an app must end
-            if next_fits and (not fits or (may_stay_open(turns, turn) and (waits or not is_prompt))):
+            if next_fits and (
+                not fits or (may_stay_open(turns, turn) and (waits or not is_prompt))
+            ):
                 continue
         elif not fits:
             spare = range(taken, taken + surplus + 1)
