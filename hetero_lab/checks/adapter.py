@@ -39,7 +39,7 @@ class Comparison(NamedTuple):
     match: Match
     lines: Sequence[int | None]  # the raw line behind each event
     findings: list[Finding]
-    blamed: set[str]  # the calls that have an error, also where their findings are folded
+    unfolded: list[Finding]  # so that later layers know of every call that is broken already
     uncompared: str | None  # a sentence on what was left out; the layer then earns no tick
 
 
@@ -99,9 +99,8 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _comparison(evidence: Evidence, findings: list[Finding], uncompared: str | None) -> Comparison:
-    blamed = {f.call_id for f in findings if f.severity == "error" and f.call_id}
     hinted = _with_hints(folded(findings), evidence)
-    return Comparison(evidence.match, evidence.lines, list(hinted), blamed, uncompared)
+    return Comparison(evidence.match, evidence.lines, list(hinted), findings, uncompared)
 
 
 def _with_hints(findings: Iterable[Finding], evidence: Evidence) -> Iterator[Finding]:

@@ -27,8 +27,7 @@ from hetero_lab.pipeline.verdict import (
 )
 from hetero_lab.pipeline.vocabularies import VOCABULARIES
 from hetero_lab.shown.chat import Shown
-from hetero_lab.shown.lines import align
-from hetero_lab.shown.match import Match, facts_from_events
+from hetero_lab.shown.match import Match
 from hetero_lab.shown.vocabulary import Vocabulary
 from hetero_lab.sources.files import File
 from hetero_lab.sources.framing import Flaw

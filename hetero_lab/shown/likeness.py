@@ -126,6 +126,8 @@ def _is_from_details(call: Call, content: Any) -> bool:
     shown = {leaf for _, leaf in leaves(content) if isinstance(leaf, str) and leaf}
     if call.result in known or not shown or not shown <= known:
         return False
+    if call.subagent is not None:  # its report, without the frame that the model gets
+        return all(plain(text) in plain(call.result) for text in shown)
     return not isinstance(content, str) or 2 * len(content) > len(call.result)
 
 
