@@ -89,8 +89,9 @@ class Conversation:
             label = f"turn {entry.number}"
             if entry.origin == "task":
                 return {"role": "notice", "label": f"{label}: a background task woke the model"}
-            missing = "" if entry.prompt else ": the trace does not hold the prompt"
-            return {"role": "user", "label": label + missing, "text": entry.prompt}
+            prompt = self._placed.prompt_of(entry)
+            missing = "" if prompt else ": the trace does not hold the prompt"
+            return {"role": "user", "label": label + missing, "text": prompt}
         if isinstance(entry, HostRequest):
             return {"role": "request", "label": request_words(entry)}
         if isinstance(entry, Terminal):

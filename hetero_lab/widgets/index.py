@@ -96,6 +96,9 @@ class PlacedRun:
     def last_line(self) -> int:
         return self.run.reading.last_lines[self.run.index] or self.first_line
 
+    def prompt_of(self, turn: Turn) -> str | None:
+        return self.run.reading.readers[self.run.index].prompt_of(turn)
+
     def catch_up(self) -> None:
         self.facts = self.run.reading.facts_of(self.run.index)
         self.shown.catch_up()

@@ -47,7 +47,7 @@ class Search:
         stream, streamed = self._stream, set[int]()
         for placed in self._index.runs:
             for turn in placed.facts.turns:
-                self._look_across([turn.prompt or ""], [turn.first_line])
+                self._look_across([placed.prompt_of(turn) or ""], [turn.first_line])
             for passage in placed.facts.content:
                 if isinstance(passage, Passage):
                     self._look_across(passage.pieces, passage.lines)

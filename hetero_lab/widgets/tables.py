@@ -53,7 +53,9 @@ class StepsTable:
                 "echoed": item.echoed_output_tokens,
                 "tokens": item.usage and item.usage.output_tokens,
             }
-        begins = f"“{cut(item.prompt)}”" if item.prompt else "A prompt"
+        placed = self._index.run_at(item.first_line)
+        prompt = placed.prompt_of(item) if placed else None
+        begins = f"“{cut(prompt)}”" if prompt else "A prompt"
         row["why"] = "A background task woke the model" if item.origin == "task" else begins
         if item.end and item.end.text and item.end.ending != "completed":
             row["why"] = cut(item.end.text, 300)
@@ -61,16 +63,19 @@ class StepsTable:
             row |= {"tokens": item.terminal.usage.output_tokens, "sum": self._sum(item)}
         return row | {"kind": "turn", "state": turn_state(item)}
 
-    def _sum(self, turn: Turn) -> int | None:
+    def _sum(self, turn: Turn) -> str | None:
+        """A step that broke off has no final count, although its tokens were used."""
         steps = self._index.steps[MAIN]
         first = bisect_left(steps, turn.first_line, key=start_of)
         within = steps[first : bisect_right(steps, turn.last_line, key=start_of)]
-        counts = [s.usage.output_tokens for s in within if s.turn is turn and s.usage]
-        return sum(filter(None, counts)) if counts else None
+        own = [step for step in within if step.turn is turn and step.state != "synthetic"]
+        counts = [step.usage.output_tokens if step.usage else None for step in own]
+        known = [count for count in counts if count is not None]
+        return f"{sum(known):,}" + "+?" * (len(known) < len(counts)) if known else None
 
 
 class Hop(NamedTuple):
-    state: Literal["ok", "missing", "wrong", "unknown"]
+    state: Literal["ok", "missing", "wrong", "extra", "unknown"]
     line: int | None  # its evidence, or where it should have happened
     note: str = ""
 
@@ -82,6 +87,9 @@ class CallsTable:
         self._index = index
         verdict = index.summary.verdict
         self._broken_layers = {layer.layer for layer in verdict.layers if layer.errors}
+        self._has_invented_calls = any(
+            not j.call and j.call_id in index.faults for j in index.joins
+        )
         has_rows = any(placed.run.executor or placed.run.export for placed in index.runs)
         self._shown_hops = [at for at in range(len(HOPS)) if has_rows or at not in _ROW_HOPS]
         self.hops = [HOPS[at] for at in self._shown_hops]
@@ -91,7 +99,7 @@ class CallsTable:
             states = {hop.state for hop in self._hops(join)}
             if states & {"missing", "wrong"}:
                 self._broken.append(join)
-            self._complete += states == {"ok"}
+            self._complete += states == {"ok"} or "extra" in states
 
     def page(self, start: int, broken: bool) -> Object:
         joins = self._index.joins
@@ -115,7 +123,7 @@ class CallsTable:
             "outcome": call and call.outcome,
             "row": placed.judged.tool_rows.row_of.get(call_id, {}).get("id"),
             "hops": [hop._asdict() for hop in hops],
-            "why": next((hop.note for hop in hops if hop.state in ("missing", "wrong")), None),
+            "why": next((hop.note for hop in hops if hop.note), None),
         }
 
     def _hops(self, join: Join) -> list[Hop]:
@@ -151,6 +159,8 @@ class CallsTable:
                 filled and adapted, rows_due and row and adapted, adapted, "Its row is not filled"
             ),
         ]
+        if hops[0].state == "missing" and announced and not self._has_invented_calls:
+            hops[0] = hops[0]._replace(state="extra")  # the checks let an app add such a call
         for finding in self._index.faults.get(call_id, ()):
             at = _hop_of(finding, answered)
             if hops[at].state != "missing":

@@ -13,8 +13,8 @@ const HOPS = {
   "adapted result": ["Passed", "The adapter passed the result on"],
   "row filled": ["Filled", "Its row was filled, and its message links to it"],
 };
-const WORDS = { missing: "none", wrong: "wrong" };
-const SIGNS = { ok: "✓", missing: "✗", wrong: "✗", unknown: "·" };
+const WORDS = { missing: "none", wrong: "wrong", extra: "none" };
+const SIGNS = { ok: "✓", missing: "✗", wrong: "✗", extra: "▲", unknown: "·" };
 
 export function calls({ model, cursor }) {
   const isFiltered = () => model.get("broken_only");
@@ -65,7 +65,7 @@ export function calls({ model, cursor }) {
         row.name,
         row.outcome === "error" && el("span.dim", null, " failed"),
       ),
-      text(row.why ?? row.gist, row.why ? ".two-lines.fault" : ".dim"),
+      text(row.why ?? row.gist, row.why ? ".two-lines" : ".dim"),
       text(row.scope),
       row.hops.map((data, index) => hop(row, data, index)),
     ],

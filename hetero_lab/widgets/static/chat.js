@@ -14,7 +14,7 @@ const VIEWS = {
 
 export function chat({ cursor, commands }) {
   const list = el(".bubbles", { tabIndex: -1 });
-  const title = el("span.grow");
+  const title = el("span.grow", null, "Chat");
   const switches = Object.entries(VIEWS).map(([view, [label, hint]]) =>
     button(".quiet", label, hint, () => cursor.set("view", view), { name: view }),
   );
@@ -69,9 +69,8 @@ export function chat({ cursor, commands }) {
 
   cursor.on("session", ({ grown }) => grown || shown.clear());
   cursor.on("moment", ({ stays, picked }) => {
-    const { chat, line } = cursor.moment;
+    const { chat } = cursor.moment;
     const { views } = cursor.overview;
-    fill(title, cursor.view === "saved" ? "Saved chat" : `Chat at line ${line}`);
     for (const each of switches) {
       each.hidden = !views.includes(each.name);
       press(each, each.name === cursor.view);

@@ -13,7 +13,10 @@ const COLUMNS = [
   ["Why it begins, or how the turn ended", "minmax(0, 3fr)"],
   tokens("Echoed", "Output tokens that are repeated on a step's lines before the count is final"),
   tokens("Tokens", "Output tokens of a step; or of a turn, as the line that ends it says"),
-  tokens("Sum", "Output tokens of the main steps of this turn, added up"),
+  tokens(
+    "Sum",
+    "Output tokens of the main steps of this turn, added up. +? marks steps without a count",
+  ),
 ];
 const USUAL = ["complete", "completed", "allowed", "answered"];
 
@@ -30,7 +33,7 @@ export function steps({ cursor }) {
       el("span.two-lines", { title: row.why }, withShortIds(row.why)),
       text(figure(row.echoed), ".figure.dim"),
       text(figure(row.tokens), ".figure"),
-      text(figure(row.sum), ".figure"),
+      text(row.sum, ".figure"),
     ],
     rowProperties: (row) => ({ "data-kind": row.kind }),
     pick: (row) => cursor.goTo(row.first),
