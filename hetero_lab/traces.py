@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hetero_lab._util.assets import with_opened_options
@@ -18,10 +17,10 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
-    from hetero_lab.fields.audit import Audit
+    from hetero_lab.fields.audit import At, Audit
     from hetero_lab.fields.columns import Columns
     from hetero_lab.fields.cooccur import By
-    from hetero_lab.fields.rules import At, Rule
+    from hetero_lab.fields.rules import Rule
     from hetero_lab.fixtures.fixture import Fixture
     from hetero_lab.pipeline.diff import Diff
     from hetero_lab.widgets.views import FieldExplorer, Joins, Stepper, Workbench
@@ -72,11 +71,7 @@ class Traces:
 
     def __init__(self, *given: Any) -> None:
         self._corpus: Corpus = given[-1]
-        corpus, self._request = self._corpus, None
-        corpus.watch(self._forget_fields)
-
-    def _forget_fields(self) -> None:
-        vars(self).pop("_columns", None)
+        self._request = None
 
     def __len__(self) -> int:
         return len(self._corpus.sessions)
@@ -158,14 +153,14 @@ class Traces:
 
     # Fields
 
-    @cached_property
+    @property
     def _columns(self) -> Columns:
         from hetero_lab.fields.columns import Columns
 
-        return Columns(self._corpus)
+        return self._corpus.kept(Columns)
 
     def cooccur(self, field: str, by: By = None) -> pl.DataFrame:
-        """How often `field` is present, null or absent for each value of `by` (default `.type`)."""
+        """Count where `field` is present, null or absent, for each value of `by` (or `.type`)."""
         from hetero_lab.fields.cooccur import cooccur
 
         return cooccur(self._columns, field, by)
@@ -173,60 +168,62 @@ class Traces:
     def lines_behind(
         self, field: str, by: By, values: Mapping[str, str | None], count: str = "present"
     ) -> pl.DataFrame:
-        """`session` and `line` behind one cell of `cooccur`: a row's `by` values and a column."""
+        """List the lines behind one cell of `cooccur`, given its row's `values` and its column."""
         from hetero_lab.fields.cooccur import lines_behind
 
         return lines_behind(self._columns, field, by, values, count)
 
     def crosstab(self, a: str, b: str) -> pd.DataFrame:
-        """The values of `a` against those of `b`, with margins."""
+        """Count the values of `a` against those of `b`, with totals."""
         from hetero_lab.fields.cooccur import crosstab
 
         return crosstab(self._columns, a, b)
 
     def select(self, *paths: str | Sequence[str], states: bool = False) -> pl.DataFrame:
-        """One typed column per path. `states` adds a column that tells absent from null."""
+        """Return a typed column for each path. `states` adds one that tells absent from null."""
         from hetero_lab.fields.columns import select
 
         return select(self._columns, _flat(paths), states=states)
 
     def fields(self) -> pl.DataFrame:
-        """The census: every path, with its count, types, event kinds, values and first line."""
+        """List every path, with its count, types, event kinds, common values and first line."""
         return self._columns.census.frame()
 
     def audit(self, rule: Rule, truth: Rule, at: At = "event", where: Rule | None = None) -> Audit:
-        """Test a classifier, per event or on the state that each session ends with."""
+        """Test a rule against the truth, on each event or on the last state of each session."""
         from hetero_lab.fields.audit import audit
-        from hetero_lab.fields.rules import Cases
 
-        return audit(Cases(self._columns, at), rule, truth, where)
+        return audit(self._columns, rule, truth, at, where)
 
     def gates(
         self, truth: Rule, at: At = "event", where: Rule | None = None, *, top: int = 20
     ) -> pl.DataFrame:
-        """Rules of one or two tests that separate the truth from the rest, best first."""
+        """Search for rules of one or two tests that tell the truth, for each agent apart."""
         from hetero_lab.fields.gates import gates
 
         return gates(self._columns, truth, at, where, top)
 
     def traps(self, *fields: str | Sequence[str]) -> pl.DataFrame:
-        """The benign and failing sessions in which each value of these fields occurs."""
+        """Count the completed and the failing sessions that have each value of these fields."""
         from hetero_lab.fields.cooccur import traps
 
         return traps(self._columns, _flat(fields))
 
     def drift(self, other: Traces | PathLike) -> pl.DataFrame:
-        """Event kinds, paths, types and enum values seen on only one side."""
+        """List the event kinds, paths, types and enum values that only one side has."""
         from hetero_lab.fields.census import drift
 
         other = other if isinstance(other, Traces) else load(other)
         return drift(self._columns.census, other._columns.census)
 
-    def reads(self) -> pl.DataFrame:
-        """Paths that the adapter never reads, and paths that it asks for in vain."""
+    def reads(self, *, everything: bool = False) -> pl.DataFrame:
+        """List the paths that the adapter asks for and never finds, next to similar unread ones.
+
+        everything: also list every other path that it never finds or never reads.
+        """
         from hetero_lab.fields.reads import reads
 
-        return reads(self._corpus, self._columns.census)
+        return reads(self._columns, everything=everything)
 
     # Widgets
 

@@ -1,4 +1,8 @@
-"""Testing a classifier before it is written: audit, gates, traps, drift and read coverage."""
+"""These tests cover audit, gates, traps, drift and reads."""
+
+import random
+import re
+import warnings
 
 import polars as pl
 import pytest
@@ -8,6 +12,10 @@ from patterns import sessions, write_sessions
 from support import sample, write_lines
 
 import hetero_lab as hl
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(never fires|Nothing was|never occurs|No rule|No adapter)"
+)
 
 FAILED = (pl.col("@agent") == "claude-code") & (pl.col("@ending") != "completed")
 QUOTA = pl.col("@ending") == "usage_limit"
@@ -23,7 +31,8 @@ def test_a_window_alone_fires_on_a_network_drop(samples):
     audit = samples.audit(WINDOW, QUOTA, at="ending", where=FAILED)
     drop = sample("allowed-then-connection-reset").name
     assert audit.misfires.rows() == [(drop, 22, True, False)]
-    assert audit.table["count"].to_list() == [1, 1, 0, 7]
+    failed = samples.sessions.filter(pl.col("ending") != "completed", agent="claude-code")
+    assert audit.table["count"].to_list() == [1, 1, 0, len(failed) - 2]
     assert f"false alarm: {drop}:22" in repr(audit)
     gate = WINDOW & (pl.col("rate_limit_info.status") == "rejected")
     assert samples.audit(gate, QUOTA, at="ending", where=FAILED).misfires.is_empty()
@@ -64,11 +73,11 @@ def test_a_bad_rule_gets_a_message(samples, rule, message):
 
 @settings(max_examples=10)
 @given(st.randoms(use_true_random=True), st.sampled_from([all, any]))
-def test_gates_recover_a_planted_rule(tmp_path_factory, random, join):
+def test_gates_recover_a_planted_rule(tmp_path_factory, chance, join):
     root = tmp_path_factory.mktemp("planted")
     for number in range(80):
-        info = {"state": random.choice("abc"), "hot": random.random() < 0.5}
-        window = {"window": random.random()} if random.random() < 0.5 else {}
+        info = {"state": chance.choice("abc"), "hot": chance.random() < 0.5}
+        window = {"window": chance.random()} if chance.random() < 0.5 else {}
         truth = join([info["state"] == "b", window])
         giveaways = {"request_id": f"r{truth}", "text": f"It's {truth} that it failed"}
         write_lines(root / f"{number}.jsonl", [{"info": info | window, "truth": truth} | giveaways])
@@ -142,12 +151,15 @@ def test_drift_shows_the_counts_behind_each_difference(tmp_path):
 
 
 def test_reads_show_that_max_retries_is_asked_for_by_another_name(samples):
-    reads = samples.reads().filter(kind="system/api_retry")["status", "path", "near"].rows()
+    everything = samples.reads(everything=True)
+    reads = everything.filter(kind="system/api_retry")["status", "path", "near"].rows()
     assert ("never occurs", "max_attempts", "max_retries") in reads
     assert ("never read", "max_retries", "max_attempts") in reads
     assert "attempt" not in [path for _, path, _ in reads]
     assert [near for _, _, near in reads].count("error_status") == 1
-    assert samples.reads().filter(path="result")["near"].is_null().all()
+    assert everything.filter(path="result")["near"].is_null().all()
+    assert samples.reads().equals(everything.drop_nulls("near"))
+    assert len(samples.reads()) < 10 < 100 < len(everything)
 
 
 @pytest.mark.parametrize(
@@ -180,3 +192,152 @@ def test_lines_behind_takes_a_value_or_its_label(samples):
     assert samples.lines_behind("subtype", "is_error", {"is_error": True}).equals(by_label)
     with pytest.raises(hl.TraceError, match="one of events, present"):
         samples.lines_behind("subtype", "is_error", {"is_error": "true"}, "missing")
+
+
+@pytest.mark.parametrize(
+    ("rule", "note"),
+    [
+        (
+            "rate_limit_info.status = 'rejectd'",
+            "at rate_limit_info.status. Its values are 'rejected'",
+        ),
+        ("'rejectd' == rate_limit_info.status", "'rejectd' never occurs"),
+        ("rate_limit_info.status IN ('allowed', 'rejectd')", "'rejectd' never occurs"),
+        ("rate_limit_info.status NOT IN ('rejectd')", "'rejectd' never occurs"),
+        ("is_error AND rate_limit_info.status !== 'rejectd'", "'rejectd' never occurs"),
+        (pl.col("rate_limit_info.status") == "rejectd", "'rejectd' never occurs"),
+        (pl.col("subtype").is_in(["success", "eror"]), "'eror' never occurs at subtype"),
+        ("ARRAY_CONTAINS(message.content[].type, 'tooluse')", "Its values are 'tool_use'"),
+        ("api_error_status = 492", "492 never occurs at api_error_status. Its values are .*429"),
+        ("@agent = 'claude'", "at @agent. Its values are 'claude-code'"),
+        ("@scope = 'mian'", "at @scope. Its values are 'main'"),
+        ("@cli_version = '0'", "'0' never occurs at @cli_version"),
+        ("num_turns > 1000000", "The rule never fires"),
+        ("rate_limit_info.status != 'allowed'", "write `!==`"),
+    ],
+)
+def test_a_rule_that_would_mislead_says_so(samples, rule, note):
+    with pytest.warns(UserWarning, match=note):
+        audit = samples.audit(rule, QUOTA, at="ending")
+    assert re.search(note, repr(audit))
+
+
+def test_a_missing_value_is_reported_wherever_it_is_given(samples):
+    with pytest.warns(UserWarning, match="'reslt' never occurs at type"):
+        samples.gates("type IN ('reslt', 'user')", where="@agent = 'claude-code'", top=1)
+    with pytest.warns(UserWarning, match="'codx' never occurs at @agent"):
+        samples.audit("is_error", QUOTA, where="@agent <> 'codx'")
+    with pytest.warns(UserWarning, match="'rejectd' never occurs .* values are 'rejected'"):
+        samples.lines_behind("rate_limit_info", "status", {"rate_limit_info.status": "rejectd"})
+    with pytest.raises(hl.TraceError, match="'usage-limit' is no ending"):
+        samples.audit("is_error", pl.col("@ending") == "usage-limit")
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    lines = [
+        {"type": "result", "a": True, "b": False, "info": {"s": "x || y", "n": 1.5}, "result": "r"},
+        {"type": "user", "a": False, "b": True, "info": {"s": None}, "retry-after": 3},
+        {"type": "other", "a": False, "n": 0},
+    ]
+    return hl.load(write_lines(tmp_path_factory.mktemp("flags") / "t.jsonl", lines))
+
+
+@pytest.mark.parametrize(
+    ("rule", "lines"),
+    [
+        ("info.s != null", [1]),
+        ("info?.s == undefined", [2, 3]),
+        ("info.s <> NULL", [1]),
+        ("a || b", [1, 2]),
+        ("a && !b", [1]),
+        ("!b", [1, 3]),
+        ("!!b", [2]),
+        ("!(a || b) && type === 'other'", [3]),
+        ("!a && !b || type == 'user'", [2, 3]),
+        ("info.s === 'x || y'", [1]),
+        ("info.s !== 'x || y' && !b", [3]),
+        ("info.n = 1.5 -- it's a comment", [1]),
+        ('"retry-after" >= 3', [2]),
+        ("n-1 < 1e-3", [3]),
+        ("type <> .result", [1]),
+    ],
+)
+def test_typescript_habits_get_their_meaning(flags, rule, lines):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert flags.audit(rule, "FALSE").misfires["line"].to_list() == lines
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("type = 'user' b", "missing AND"),
+        ("a b", "missing AND"),
+        ("type = 'user' n = 0", "missing AND"),
+        ("type = other", "A value is 'other'"),
+        ("type = user", "A value is 'user'"),
+        ("type IN (other, 'user')", "A value is 'other'"),
+        ("type = result", "A value is 'result'"),
+        ('type === "result"', "A value is 'result'"),
+        ("type = item.completed", "A value is 'item.completed'"),
+        ("@agent = claude-code", "'claude-code' for a value"),
+        ("retry-after > 1", '"retry-after" for a path'),
+        ("info.s !== null", "cannot tell null from absent"),
+        ("null != info.s", "IS NOT NULL"),
+        ("type NOT IN ('user', null)", "IS NULL"),
+        ("!info.s", "info.s is String, not true or false"),
+        ("info || b", "`path != null`"),
+        ("n = '0'", "a number with a number"),
+        ("type.includes('use')", "LIKE"),
+        ("info.s.length > 0", "LENGTH"),
+        ("info[0].s = 'x'", r"write \[\] for any element"),
+    ],
+)
+def test_a_slip_is_told_how_to_write_it(flags, rule, message):
+    with pytest.raises(hl.TraceError, match=message):
+        flags.audit(rule, "a")
+
+
+def test_gates_keep_agents_apart_and_say_what_is_missing(samples):
+    with pytest.warns(UserWarning, match="the truth holds for none of their cases. Add traces"):
+        samples.gates("@ending = 'max_turns'", at="ending")
+    gates = samples.gates(QUOTA, at="ending")
+    best = gates.unique("agent", keep="first", maintain_order=True)
+    assert set(best["agent"]) >= {"claude-code", "codex"}
+    assert not best["rule"].str.contains("exit_code| OR ").any()
+    assert "Record 4 more where it is true" in best["evidence"][0]
+    assert not gates.filter(agent="claude-code")["rule"].str.contains('"item').any()
+    for rule, misfires, agent in gates["rule", "misfires", "agent"].rows():
+        assert len(samples.audit(rule, QUOTA, "ending", f"@agent = '{agent}'").misfires) == misfires
+
+
+def test_a_second_test_that_mends_one_session_ranks_below_the_first_alone(tmp_path):
+    for n in range(24):
+        luck = {f"flag{k}": (n * 7 + k) % 24 == 0 for k in range(24)}
+        line = {"truth": n < 12, "status": "bad" if n < 11 else "ok"}
+        write_lines(tmp_path / f"{n}.jsonl", [line | luck])
+    best = hl.load(tmp_path).gates("truth", at="ending").row(0, named=True)
+    assert (best["rule"], best["misfires"], best["thin"]) == ("\"status\" = 'bad'", 1, False)
+
+
+def test_the_best_of_many_random_fields_is_called_chance(tmp_path):
+    chance = random.Random(0)
+    for n in range(12):
+        noise = {f"flag{k}": chance.random() < 0.5 for k in range(90)}
+        write_lines(tmp_path / f"{n}.jsonl", [{"truth": n < 6} | noise])
+    gates = hl.load(tmp_path).gates("truth", at="ending")
+    assert gates["thin"].all()
+    assert gates["evidence"][0].startswith("may be chance")
+
+
+def test_an_empty_result_gives_its_reason(tmp_path):
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", [{"y": n < 2, "a": 1} for n in range(4)]))
+    with pytest.warns(UserWarning, match="No rule for these traces: no field"):
+        assert traces.gates("y").is_empty()
+    with pytest.warns(UserWarning, match="These traces have none of status"):
+        assert traces.traps().is_empty()
+
+
+def test_a_trap_is_unknown_without_both_kinds_of_session(samples):
+    assert samples["max-turns"].traps()["trap"].is_null().all()

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import random
+import warnings
 from collections import Counter
 
 import polars as pl
@@ -12,6 +14,8 @@ from support import sample, write_lines
 from walk import label, places, written
 
 import hetero_lab as hl
+from hetero_lab._util import limits
+from hetero_lab.fields import projection
 
 KEYS = ["type", "status", "info", "a.b", "名", 'q"']
 # Strings that look like keys and structure, to fool a search that does not parse.
@@ -26,8 +30,32 @@ JSON = st.recursive(
 RECORDS = st.lists(st.dictionaries(st.sampled_from(KEYS), JSON, min_size=1), min_size=1, max_size=8)
 
 
-def at(record, path):
-    return [value for place, value in places(record) if place == path]
+def at(found, path):
+    return [value for record in found for place, value in places(record) if place == path]
+
+
+def grouped(record, field, by):
+    """Return the field's values for each label of `by`, within the arrays that both go through."""
+    depth = max(
+        (n for n in range(len(field) + 1) if field[:n] == by[:n] and None in field[n - 1 : n]),
+        default=0,
+    )
+    groups = {}
+    for element in elements(record, field[:depth]):
+        values, labels = (
+            at(element, rest) if rest else element for rest in (field[depth:], by[depth:])
+        )
+        for group in {label(value) for value in labels} or {None}:
+            groups.setdefault(group, []).extend(values)
+    return groups
+
+
+def elements(record, path):
+    """Return `[element]` for each element at the path, and `[]` for each dead end."""
+    found = [[record]]
+    for step in path:
+        found = [inner for outer in found for inner in [[v] for v in at(outer, (step,))] or [[]]]
+    return found
 
 
 @st.composite
@@ -57,9 +85,8 @@ def test_equal_to_a_naive_walk(tmp_path_factory, file, data):
     field, by = (data.draw(st.sampled_from(sorted(census, key=str))) for _ in range(2))
     expected = {}
     for record in records:
-        values = at(record, field)
-        filled = [value for value in values if value is not None]
-        for group in {label(value) for value in at(record, by)} or {None}:
+        for group, values in grouped(record, field, by).items():
+            filled = [value for value in values if value is not None]
             expected.setdefault(group, Counter()).update(
                 events=1,
                 present=bool(filled),
@@ -75,7 +102,7 @@ def test_equal_to_a_naive_walk(tmp_path_factory, file, data):
     column = traces.select(written(field))[written(field)]
     as_text = pl.String in (column.dtype, getattr(column.dtype, "inner", None))
     for record, cell in zip(records, column.to_list(), strict=True):
-        values = [label(v) if as_text and v is not None else v for v in at(record, field)]
+        values = [label(v) if as_text and v is not None else v for v in at([record], field)]
         assert cell == ((values if None in field else values[0]) if values else None)
 
 
@@ -204,3 +231,127 @@ def test_the_census_describes_a_path(samples):
     example = samples.raw.filter(session=row["session"], line=row["line"])
     assert "api_error_status" in example["text"].item()
     assert census.filter(path="uuid")["distinct"].item() is None
+
+
+GOOD = [
+    b'{"type":"a","info":{"status":"ok","n":1},"list":[{"n":1},{"s":"x"}]}',
+    b'{"type":"b","other":"a text with }{ and \\"info\\": in it"}',
+    b'{"other":{"type":"c"},"n":[1,2.5e3,-0.0,true,null]}',
+]
+ODD = [
+    b'{"type":"b"}warning: slow{"type":"b"}',
+    b'{"type":"b"} {"type":"b"}',
+    b'{"type":"b"},{"type":"b"}',
+    b'{"type":"b","x":[{"y":1}\n{"y":2}]}',
+    b'{"type":"b","x":{"y":1}',
+    b'{"info":{"status":"first"},"info":{"n":2},"type":"a","type":"b"}',
+    b'{"info":{"status":"\\ud83d"},"type":"\\udc00\\ud83d\\ude00"}',
+    b'{"other":"\\ud83d","\\ud83d":1}',
+    b'{"info":{"status":"\xff\xfe"},"other":"\xc3","\xff":"key"}',
+    b'{"info":{"n":9007199254740993}}',
+    b'{"info":{"n":18446744073709551615}}',
+    b'{"info":{"n":-1e999},"other":1e999}',
+    b'{"info":{"n":123456789012345678901234567890}}',
+    b'{"info":{"n":1.0},"list":[{"n":1E2},7,null,[]]}',
+    b'{ "\\u0069nfo" :\t{ "status" : [' + b" " * 60 + b"] } }",
+    b'{"info":{' + b" " * 60 + b"}}",
+    b'{"info":"text","list":{"n":1}}',
+    b'{"other":"\x1b[31mred"}',
+    b'{"other":NaN}',
+    b'{"other":01}',
+    b"{}",
+    b"",
+    b'{"other":' + b"[" * (limits.NESTING - 1) + b"]" * (limits.NESTING - 1) + b"}",
+    b'{"other":' + b'[{"a":' * limits.NESTING + b"1" + b"},1]" * limits.NESTING + b"}",
+]
+DAMAGE = [b"", b'"', b"\\", b"\\u", b"{", b"}", b"[", b"]", b",", b":", b"\n", b"\r", b"\t", b"\0"]
+DAMAGE += [b"-", b".", b"0", b"e", b"+", b" ", b"\x0c", b"\x7f", b"\xff", b"}\n{", b"\xef\xbb\xbf"]
+
+
+def answers(path):
+    """Return all that the field calls say of a file, with their warnings and errors."""
+    questions = [
+        lambda t: t.select("type", states=True),
+        lambda t: t.select("info.status", "info.n", "list[].n", "list[].s", states=True),
+        lambda t: t.cooccur("info", by="status"),
+        lambda t: t.cooccur("list[].n", by="s"),
+        lambda t: t.select('["\ufffd"]'),
+    ]
+    found = []
+    for ask in questions:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                found.append(ask(hl.load(path)).rows())
+            except hl.TraceError as error:
+                found.append(str(error))
+        found.append({str(warning.message) for warning in caught})
+    return found
+
+
+@pytest.mark.parametrize("seed", range(len(ODD) + 40))
+def test_skipping_keys_gives_what_parsing_every_line_gives(tmp_path, monkeypatch, seed):
+    chance, path = random.Random(seed), tmp_path / "t.jsonl"
+    if seed < len(ODD):
+        odd = ODD[seed]
+    else:
+        line = chance.choice(GOOD)
+        cut = chance.randrange(1, len(line))
+        odd = line[:cut] + chance.choice(DAMAGE) + line[cut + chance.randrange(2) :]
+    lines = [GOOD[0], b'{"\xef\xbf\xbd":1}', *GOOD[1:] * 20]
+    lines.insert(chance.randrange(1, len(lines)), odd)
+    path.write_bytes(b"".join(line + [b"\n", b"\r\n"][seed % 5 == 4] for line in lines))
+    quick = answers(path)
+    monkeypatch.setattr(projection._Projector, "from_plain", lambda *block: None)
+    assert quick == answers(path)
+
+
+def test_two_lines_joined_by_a_warning_are_two_records(tmp_path):
+    lines = (sample("long-session") / "stdout.jsonl").read_text().splitlines()
+    lines[50:52] = ["warning: slow".join(lines[50:52])]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+    assert traces.cooccur("rate_limit_info", by="status")["events"].sum() == len(lines) + 1
+    assert traces.cooccur("type")["events"].sum() == len(traces.raw)
+
+
+def test_nesting_past_the_limit_is_refused_in_a_key_that_is_not_asked_for(tmp_path):
+    deep = "[" * limits.NESTING + "]" * limits.NESTING
+    lines = [{"info": 1}, *[{"b": 1}] * 50, f'{{"b":{deep}}}']
+    with pytest.raises(hl.TraceError, match=":52: this line nests deeper"):
+        hl.load(write_lines(tmp_path / "t.jsonl", lines)).cooccur("info", by=".info")
+
+
+@pytest.mark.parametrize("numbers", [[2**53, 2**53 + 1, 0.5], [2**63, 2**63 + 1, 1]])
+def test_large_integers_stay_apart(tmp_path, numbers):
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", [{"n": n} for n in numbers]))
+    assert traces.select("n")["n"].to_list() == list(map(str, numbers))
+
+
+def test_paths_under_one_array_are_paired_by_element(tmp_path):
+    text, bash = {"type": "text", "text": "hi"}, {"type": "tool_use", "name": "Bash"}
+    lines = [{"type": "a", "content": blocks} for blocks in ([text, bash, bash], [text], [])]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+    table = traces.cooccur("content[].name", by="type")["content[].type", "present", "absent"]
+    assert table.rows() == [("tool_use", 1, 0), ("text", 0, 2), (None, 0, 1)]
+    cell = {"content[].type": "text"}
+    assert traces.lines_behind("content[].name", "type", cell).is_empty()
+    assert traces.lines_behind("content[].name", "type", cell, "absent")["line"].to_list() == [1, 2]
+    both = traces.cooccur("type", by=["content[].type", "content[].name"])
+    assert ("text", "Bash") not in both["content[].type", "content[].name"].rows()
+    crossed = traces.crosstab("content[].name", "content[].type")
+    assert crossed.loc["Bash"].to_dict() == {"(absent)": 0, "text": 0, "tool_use": 1, "All": 1}
+    assert crossed.loc["(absent)", "All"] == 3
+    assert traces.select("content[].type", "content[].name").row(0)[2:] == (
+        ["text", "tool_use", "tool_use"],
+        [None, "Bash", "Bash"],
+    )
+
+
+def test_a_bare_name_needs_no_second_reading(tmp_path, monkeypatch):
+    lines = [{"type": "limit", "info": {"status": "ok", "at": 1}}, *[{"type": "a", "b": 1}] * 500]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
+    traces.cooccur("info.at", by="status")
+    traces.cooccur("b", by=".type")
+    monkeypatch.setattr(projection._Projector, "from_plain", None)
+    assert traces.cooccur("info.at", by="type").row(0)[:3] == ("limit", 1, 1)
+    assert traces.cooccur("info", by="type").row(0)[:3] == ("limit", 1, 1)

@@ -1,21 +1,39 @@
-"""The commands that ask about fields."""
+"""These commands ask about fields."""
 
-from typing import Annotated
+import warnings
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import hetero_lab as hl
-from hetero_lab.cli import options
-from hetero_lab.cli.options import At
+from hetero_lab.cli.options import PathsArgument, loading
 from hetero_lab.cli.output import Format, FormatOption, print_frame, print_text
+
+if TYPE_CHECKING:
+    from hetero_lab.pipeline.setup import LoadOptions
+
+
+class Unit(StrEnum):
+    event = "event"
+    ending = "ending"
+
+
+AtOption = Annotated[Unit, typer.Option(help="Test each event, or each session's last state.")]
+TruthOption = Annotated[
+    str, typer.Option(metavar="SQL", help="When the rule should fire: \"@ending = 'auth'\".")
+]
+WhereOption = Annotated[
+    str | None, typer.Option(metavar="SQL", help="Count only the cases for which this holds.")
+]
 
 
 def cooccur(
     field: Annotated[str, typer.Argument(help="A path, such as message.content[].type.")],
-    paths: options.PathsArgument = None,
+    paths: PathsArgument = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATH", help="Group by this; repeat for more. By default, .type."),
+        typer.Option(metavar="PATH", help="Group by this path; repeat for more. Default: .type."),
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
@@ -23,21 +41,26 @@ def cooccur(
     print_frame(hl.load(paths or None).cooccur(field, by or None), format)
 
 
-def fields(paths: options.PathsArgument = None, format: FormatOption = Format.table) -> None:
+def fields(paths: PathsArgument = None, format: FormatOption = Format.table) -> None:
     """List every path, with its types, event kinds and common values."""
     print_frame(hl.load(paths or None).fields(), format)
 
 
 def audit(
-    rule: Annotated[str, typer.Argument(help="The classifier, as a SQL condition on paths.")],
-    truth: options.TruthOption,
-    paths: options.PathsArgument = None,
-    at: options.AtOption = At.event,
-    where: options.WhereOption = None,
+    rule: Annotated[str, typer.Argument(help="A condition on paths: \"status = 'rejected'\".")],
+    truth: TruthOption,
+    paths: PathsArgument = None,
+    at: AtOption = Unit.event,
+    where: WhereOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Test a classifier against the truth. For programs, the rows are its misfires."""
-    result = hl.load(paths or None).audit(rule, truth, at.value, where)
+    """Test a rule against the truth. As JSON, CSV or Parquet, the rows are its misfires."""
+    from hetero_lab.fields.columns import FieldWarning
+
+    with warnings.catch_warnings():
+        if format is Format.table:  # the text has the same notes
+            warnings.simplefilter("ignore", FieldWarning)
+        result = hl.load(paths or None).audit(rule, truth, at.value, where)
     if format is Format.table:
         print_text(result.describe(most=50))
     else:
@@ -45,10 +68,10 @@ def audit(
 
 
 def gates(
-    truth: options.TruthOption,
-    paths: options.PathsArgument = None,
-    at: options.AtOption = At.event,
-    where: options.WhereOption = None,
+    truth: TruthOption,
+    paths: PathsArgument = None,
+    at: AtOption = Unit.event,
+    where: WhereOption = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Search for a rule that separates the truth from the rest."""
@@ -56,14 +79,14 @@ def gates(
 
 
 def traps(
-    paths: options.PathsArgument = None,
+    paths: PathsArgument = None,
     field: Annotated[
         list[str] | None,
-        typer.Option(metavar="PATH", help="Repeat for more. By default, the usual suspects."),
+        typer.Option(metavar="PATH", help="Repeat for more. Default: status and error fields."),
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Count benign and failing sessions for each value of a field."""
+    """Count the completed and the failing sessions that have each value of a field."""
     print_frame(hl.load(paths or None).traps(*field or ()), format)
 
 
@@ -76,11 +99,13 @@ def drift(
     print_frame(hl.load(this).drift(hl.load(other)), format)
 
 
+@loading(without=("adapted", "rows", "adapter_cmd", "reducer", "now"))
 def reads(
-    paths: options.PathsArgument = None,
-    adapter: options.AdapterOption = None,
-    agent: options.AgentOption = None,
+    load: "LoadOptions",
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every path that is never read or never found.")
+    ] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """List the paths that an adapter never reads, or asks for in vain."""
-    print_frame(hl.load(paths or None, adapter=adapter, agent=agent).reads(), format)
+    """List the paths that an adapter seems to ask for by the wrong name."""
+    print_frame(hl.load(load.paths, **load.keywords()).reads(everything=everything), format)

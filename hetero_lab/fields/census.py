@@ -1,4 +1,4 @@
-"""The census of every path."""
+"""This module gives the field statistics of a set of traces, and compares two sets."""
 
 import re
 from collections import Counter
@@ -38,16 +38,16 @@ class Census:
     layout: Layout
 
     @classmethod
-    def take(cls, input: Parts) -> "Census":
+    def take(cls, parts: Parts) -> "Census":
         folds: Folds | None = Folds()
         while folds is not None:
             job = partial(survey, folds)
-            surveys = input.read(partial(map_bundles, job, label="Counting fields"))
+            surveys = parts.read(partial(map_bundles, job, label="Counting fields"))
             tallies = Tallies()
             for found in surveys:
                 tallies.merge(found.tallies)
             folds = folds.revised(tallies)
-        layout = input.layout([extent for found in surveys for extent in found.extents])
+        layout = parts.layout([extent for found in surveys for extent in found.extents])
         paths = dict(sorted(tallies.paths.items(), key=lambda item: show(item[0])))
         return cls(paths, tallies.kinds, layout)
 
@@ -91,14 +91,15 @@ def most_common_first(counts: Counter[str]) -> list[str]:
 
 
 _MOST_STATES = 24
+_MOST_CODES = 100  # several agents can share a key such as `type`
 _ID_OR_TIME_KEY = re.compile(
     r"(?:^|_)(?:ids?|uuids?|timestamp|ts|time|at|date|signature)$|[a-z](?:Ids?|ID|At|AtMs|Time)$"
 )
 _ID_OR_TIME_VALUE = re.compile(
     r'"?(?:[0-9a-f]{8}-[0-9a-f]{4}|\d{4}-\d\d-\d\d|1\d{9}|\w*?(?=[A-Za-z]*\d)[A-Za-z0-9]{16})'
 )
-_CODE_KEY = re.compile(r"(?i)(?:status|code|level|state|kind|type)$")
-_WORD = re.compile(r'"[\w<>.:\[\]-]{0,40}"')
+_CODE_KEY = re.compile(r"(?i)(?:status|code|level|state|kind|type|reason|method|update)$")
+_WORD = re.compile(r'"[\w<>.:/\[\]-]{0,40}"')
 
 
 def is_id_or_time(path: FieldPath, tally: Tally) -> bool:
@@ -107,14 +108,20 @@ def is_id_or_time(path: FieldPath, tally: Tally) -> bool:
     return by_value or bool(_ID_OR_TIME_KEY.search(last_key(path)))
 
 
+def names_a_code(path: FieldPath) -> bool:
+    return bool(_CODE_KEY.search(last_key(path)))
+
+
 def states_of(path: FieldPath, tally: Tally) -> list[str]:
-    """The values, as JSON text, of a path that holds a state; empty for any other path."""
+    """Return the values of a path that holds an enum, as JSON text. Other paths give none."""
     values = sorted(value for value in tally.values or () if value != "null")
-    if len(values) > _MOST_STATES or is_id_or_time(path, tally):
+    is_code = names_a_code(path)
+    if len(values) > (_MOST_CODES if is_code else _MOST_STATES) or is_id_or_time(path, tally):
         return []
-    is_code = bool(_CODE_KEY.search(last_key(path)))
     is_state = (
-        value in ("true", "false") or _WORD.fullmatch(value) or (is_code and value[0] != '"')
+        value in ("true", "false")
+        or (_WORD.fullmatch(value) and (is_code or "/" not in value))
+        or (is_code and value[0] != '"')
         for value in values
     )
     return values if all(is_state) else []
@@ -145,7 +152,7 @@ def drift(this: Census, other: Census) -> pl.DataFrame:
 
 
 def _only_in(having: Census, lacking: Census) -> Iterator[Difference]:
-    """Each with its events, out of how many comparable ones, and how many the other side has."""
+    """Yield each difference with its events, and the comparable events on both sides."""
     for kind in having.kinds.keys() - lacking.kinds.keys():
         yield "kind", None, kind, having.kinds[kind], having.kinds.total(), lacking.kinds.total()
     for path, tally in having.paths.items():
@@ -178,7 +185,7 @@ def _only_in(having: Census, lacking: Census) -> Iterator[Difference]:
 
 
 def _comparable(census: Census, path: FieldPath, kinds: set[str]) -> int:
-    """Events of the same kinds that have the path's parent."""
+    """Count the events of the same kinds that have the path's parent."""
     if len(path) == 1:
         return sum(census.kinds[kind] for kind in kinds)
     parent = census.paths.get(path[:-1])

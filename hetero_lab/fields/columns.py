@@ -1,36 +1,72 @@
-"""The columns that have been read so far, so that a second question costs no reading."""
+"""This module keeps the columns that were read, so that a second question needs no reading."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab._util.limits import room_for_nesting
 from hetero_lab._util.parallel import map_bundles
-from hetero_lab._util.values import dumps, loads
-from hetero_lab.fields.census import Census
+from hetero_lab._util.terminal import safe
+from hetero_lab._util.values import cut, dumps, loads
 from hetero_lab.fields.layout import Layout, Parts
-from hetero_lab.fields.paths import FACTS, FieldPath, is_plural, label, label_of, parse, show
-from hetero_lab.fields.projection import ELIDED, Projected, project
+from hetero_lab.fields.paths import (
+    FACTS,
+    FieldPath,
+    Paired,
+    Wildcard,
+    is_plural,
+    label,
+    label_of,
+    parse,
+    show,
+)
+from hetero_lab.fields.projection import ELIDED, Projected, Wanted, cell_of, project
 from hetero_lab.pipeline.corpus import Corpus
 
-ColumnName = FieldPath | str  # a path, or one of FACTS
+if TYPE_CHECKING:
+    from hetero_lab.fields.census import Census
 
-_PROBE_BYTES = 1 << 19
+ColumnName = FieldPath | Paired | str  # a text is one of FACTS
+
+STATES = pl.Enum(["absent", "null", "empty", "filled"])
+
+_EMPTY = r'""|\[\s*\]|\{\s*\}'
+_OWN_COLUMNS = ("session", "line")
+_LONGEST_IF_ONLY_PRESENT = 40
+_LONGEST_IF_SPARE = 2000
+_SAMPLED_PARTS = 3
+_SAMPLED_BYTES = 1 << 16
+_VALUES_LISTED = 8
 
 
-def name_of(text: str) -> ColumnName:
+class FieldWarning(UserWarning):
+    """An answer is empty, or may not mean what the user thinks."""
+
+
+def warn(message: str) -> None:
+    # `warnings.warn` would stay silent when the user asks the same question again.
+    warnings.warn_explicit(safe(message), FieldWarning, "hetero-lab", 0)
+
+
+def name_of(text: str) -> FieldPath | str:
     if text in FACTS:
         return text
     if text.startswith("@"):
-        raise TraceError(f'{text} is no fact. They are: {", ".join(FACTS)}. A key is ["{text}"].')
+        raise TraceError(
+            f"{text} is not a known fact. The facts are {', '.join(FACTS)}. "
+            f'For a key of that name, write ["{text}"].'
+        )
     return parse(text)
 
 
-def title_of(name: ColumnName) -> str:
+def title_of(name: FieldPath | str) -> str:
     return name if isinstance(name, str) else show(name)
 
 
@@ -46,14 +82,78 @@ class Column:
 
     @cached_property
     def states(self) -> pl.Series:
-        return states(self.cells, plural=self.plural)
+        cell = pl.col("cell")
+        if self.plural:
+            is_null = cell.str.contains(r"^\[null(?:,null)*\]$")
+            is_empty = cell.str.contains(rf"^\[(?:(?:null|{_EMPTY}),?)+\]$")
+        else:
+            is_null, is_empty = cell == "null", cell.str.contains(rf"^(?:{_EMPTY})$")
+        state = (
+            pl.when(cell.is_null())
+            .then(pl.lit("absent", STATES))
+            .when(is_null)
+            .then(pl.lit("null", STATES))
+            .when(is_empty)
+            .then(pl.lit("empty", STATES))
+            .otherwise(pl.lit("filled", STATES))
+        )
+        return self.cells.to_frame("cell").select(state=state).to_series()
+
+    @cached_property
+    def _distinct(self) -> pl.Series:
+        return self.cells.drop_nulls().unique()
+
+    def labels(self) -> pl.Series:
+        """Return the values as text. A plural path gives a list of each record's distinct ones."""
+        if not self.plural:
+            return self._recoded(list(map(label, self._distinct)), pl.String)
+        lists = [list(dict.fromkeys(map(label_of, loads(cell)))) for cell in self._distinct]
+        return self._recoded(lists, pl.List(pl.String))
 
     @cached_property
     def typed(self) -> pl.Series:
-        return typed(self.cells, plural=self.plural)
+        return self.typed_at(None)
 
-    def typed_at(self, records: pl.Series) -> pl.Series:
-        return typed(self.cells, plural=self.plural, only=records)
+    def typed_at(self, records: pl.Series | None) -> pl.Series:
+        """Return typed values, with null for absent. All records decide the type."""
+        values = list(map(loads, self._distinct))
+        dtype = _dtype_of([v for group in values for v in group] if self.plural else values)
+
+        def convert(value: Any) -> Any:
+            if value is None or dtype in (pl.Boolean, pl.Int64):
+                return value
+            return float(value) if dtype is pl.Float64 else label_of(value)
+
+        if self.plural:
+            return self._recoded([list(map(convert, v)) for v in values], pl.List(dtype), records)
+        return self._recoded(list(map(convert, values)), dtype, records)
+
+    def below(self, target: FieldPath | Paired, depth: int) -> "Column":
+        """Derive the column of a longer path from this one, which has its first `depth` steps."""
+        with room_for_nesting():
+            cells = [cell_of(loads(cell), target, depth) or None for cell in self._distinct]
+        return Column(self._recoded(cells, pl.String), _has_lists(target))
+
+    def _recoded(self, meanings: list[Any], dtype: Any, only: pl.Series | None = None) -> pl.Series:
+        cells = self.cells if only is None else self.cells.gather(only)
+        positions = pl.int_range(len(meanings), dtype=pl.UInt32, eager=True)
+        at = cells.replace_strict(self._distinct, positions, default=None, return_dtype=pl.UInt32)
+        return pl.Series(cells.name, meanings, dtype).gather(at)
+
+
+def _has_lists(target: FieldPath | Paired) -> bool:
+    return isinstance(target, Paired) or is_plural(target)
+
+
+def _dtype_of(values: list[Any]) -> Any:
+    """Mixed values become text, and so do integers that no number type holds exactly."""
+    types = set(map(type, values)) - {type(None)}
+    integers = [value for value in values if type(value) is int]
+    if types == {int} and min(integers) >= -(2**63) and max(integers) < 2**63:
+        return pl.Int64
+    if float in types and types <= {int, float} and all(abs(n) <= 2**53 for n in integers):
+        return pl.Float64
+    return pl.Boolean if types == {bool} else pl.String if types else pl.Null
 
 
 class Columns:
@@ -63,45 +163,70 @@ class Columns:
         self._layout: Layout | None = None
 
     @cached_property
-    def input(self) -> Parts:
+    def parts(self) -> Parts:
         return Parts(self.sessions)
 
     @property
     def layout(self) -> Layout:
         if self._layout is None:
-            self._read([], set())
+            self._read([])
         assert self._layout is not None
         return self._layout
 
     @cached_property
-    def census(self) -> Census:
-        return Census.take(self.input)
+    def census(self) -> "Census":
+        from hetero_lab.fields.census import Census  # it needs the protocols, and `cooccur` not
+
+        return Census.take(self.parts)
 
     def get(
-        self, names: Iterable[ColumnName], presence: Iterable[ColumnName] = ()
+        self,
+        names: Iterable[ColumnName],
+        presence: Iterable[ColumnName] = (),
+        spare: Iterable[FieldPath] = (),
     ) -> dict[ColumnName, Column]:
-        """Of the names in `presence`, only the states are needed. One pass reads all."""
-        valued = list(names)
-        wanted = list(dict.fromkeys([*valued, *presence]))
-        unread = [
-            name
-            for name in wanted
-            if name not in self._columns or (name in valued and not self._columns[name].is_whole)
-        ]
-        if paths := [name for name in unread if not isinstance(name, str)]:
-            self._read(paths, set(valued))
-        for name in unread:
-            if isinstance(name, str):
+        """Read all that is missing in one pass.
+
+        presence: of these, only the states are needed.
+        spare: these are read too if a pass is made, as later questions may need them.
+        """
+        longest: dict[ColumnName, int | None] = dict.fromkeys(names)
+        longest |= {name: _LONGEST_IF_ONLY_PRESENT for name in presence if name not in longest}
+        unread = {
+            name: None if _has_lists(name) else limit
+            for name, limit in longest.items()
+            if not isinstance(name, str) and not self.holds(name, whole=limit is None)
+        }
+        if unread:
+            unread |= {p: _LONGEST_IF_SPARE for p in spare if longest.get(p, 0) is not None}
+            self._read([Wanted(*wanted) for wanted in unread.items()])
+        for name in longest:
+            if isinstance(name, str) and name not in self._columns:
                 self._columns[name] = Column(self._fact_cells(name))
-        return {name: self._columns[name] for name in wanted}
+        return {name: self._columns[name] for name in longest}
+
+    def __getitem__(self, name: ColumnName) -> Column:
+        return self.get([name])[name]
+
+    def holds(self, name: FieldPath | Paired, *, whole: bool = True) -> bool:
+        """Tell whether the column was read, or derive it from a shorter path that was."""
+        if name in self._columns and (self._columns[name].is_whole or not whole):
+            return True
+        path = name.shared if isinstance(name, Paired) else name
+        for depth in range(len(path), 0, -1):
+            above = self._columns.get(path[:depth])
+            if above and above.is_whole and not above.plural:
+                self._columns[name] = above.below(name, depth)
+                return True
+        return False
 
     def has(self, name: ColumnName) -> pl.Series:
-        """For each record, whether the name occurs in it, even as null."""
+        """Tell for each record whether the name occurs in it, even as null."""
         return self.get([], presence=[name])[name].cells.is_not_null()
 
     @contextmanager
     def briefly(self) -> Iterator[None]:
-        """What is read within is not kept: a search reads hundreds of columns."""
+        """Forget what is read within: a search reads hundreds of columns."""
         before = dict(self._columns)
         try:
             yield
@@ -110,30 +235,24 @@ class Columns:
 
     def require(self, columns: dict[ColumnName, Column]) -> dict[ColumnName, Column]:
         for name, column in columns.items():
-            if not isinstance(name, str) and not column.occurs:
+            if isinstance(name, tuple) and not column.occurs:
                 raise TraceError(self.census.explain_absence(name))
         return columns
 
-    def check_unchanged(self, records_read: int) -> None:
-        if records_read != self.layout.records:
-            raise TraceError("The traces have changed since they were loaded: call reload().")
-
-    def occurs_early(self, paths: Sequence[FieldPath]) -> list[bool]:
-        """A cheap look at what is known, or at the start of the input, to plan a read by."""
-        if all(path in self._columns for path in paths):
-            return [self._columns[path].occurs for path in paths]
-        start = [p._replace(file=p.file.clipped(_PROBE_BYTES)) for p in self.input.parts[:4]]
-        return [
-            bool(column.strip())
-            for column in project(tuple(paths), frozenset(paths), start).columns
-        ]
+    def shares(self, paths: Sequence[FieldPath]) -> dict[FieldPath, float]:
+        """Estimate from a small sample which share of the input each path holds."""
+        parts = self.parts.all[:: len(self.parts.all) // _SAMPLED_PARTS + 1]
+        sample = [part._replace(file=part.file.clipped(_SAMPLED_BYTES)) for part in parts]
+        texts = project(tuple(map(Wanted, paths)), sample).columns
+        size = sum(part.size for part in sample) or 1
+        return {p: (len(t) - t.count(b"\n")) / size for p, t in zip(paths, texts, strict=True)}
 
     def session_fact(self, name: str) -> pl.Series:
-        """One value for each session."""
+        """Return one value for each session."""
         if name == "@session":
             return pl.Series(name, [session.name for session in self.sessions], pl.String)
         values = [getattr(overview, name[1:]) for overview in self.corpus.overviews()]
-        return pl.Series(name, [value and label(dumps(value)) for value in values], pl.String)
+        return pl.Series(name, [value and label_of(value) for value in values], pl.String)
 
     def _fact_cells(self, name: str) -> pl.Series:
         values = self.corpus.scopes() if name == "@scope" else self.session_fact(name)
@@ -142,18 +261,17 @@ class Columns:
         encoded = values.replace_strict(distinct, texts, default=None, return_dtype=pl.String)
         return encoded if name == "@scope" else encoded.gather(self.layout.session_index)
 
-    def _read(self, paths: list[FieldPath], valued: set[ColumnName]) -> None:
-        brief = frozenset(path for path in paths if path not in valued)
-        job = partial(project, tuple(paths), brief)
-        bundles: list[Projected] = self.input.read(lambda parts: map_bundles(job, parts, "Reading"))
-        layout = self.input.layout([extent for bundle in bundles for extent in bundle.extents])
-        if self._layout is None:
-            self._layout = layout
-        self.check_unchanged(layout.records)
-        for index, path in enumerate(paths):
+    def _read(self, wanted: list[Wanted]) -> None:
+        job = partial(project, tuple(wanted))
+        bundles: list[Projected] = self.parts.read(partial(map_bundles, job, label="Reading"))
+        layout = self.parts.layout([extent for bundle in bundles for extent in bundle.extents])
+        self._layout = self._layout or layout
+        if layout.records != self._layout.records:
+            raise TraceError("The traces have changed since they were loaded: call reload().")
+        for index, (target, longest) in enumerate(wanted):
             text = b"".join([bundle.columns[index] for bundle in bundles])
-            is_whole = path not in brief or ELIDED not in text
-            self._columns[path] = Column(_cells_of(text), is_plural(path), is_whole)
+            is_whole = longest is None or ELIDED not in text
+            self._columns[target] = Column(_cells_of(text), _has_lists(target), is_whole)
 
 
 def _cells_of(text: bytes) -> pl.Series:
@@ -163,81 +281,49 @@ def _cells_of(text: bytes) -> pl.Series:
     return pl.scan_lines(text).select(pl.when(line != "").then(line)).collect().to_series()
 
 
-_OWN_COLUMNS = ("session", "line")
+def explain_missing(value: Any, title: str, values: pl.Series) -> str:
+    """Say that `value` is not among the `values` of a path, and list the nearest and commonest."""
+    counts = values.alias("value").drop_nulls().value_counts()
+    found = counts.sort("count", "value", descending=[True, False])["value"].to_list()
+    common = {cut(label_of(other), 60): other for other in found[:1000]}
+    near = get_close_matches(cut(label_of(value), 60), common, 2)
+    listed = list(dict.fromkeys([*near, *common]))[:_VALUES_LISTED]
+    written = [repr(text) if isinstance(common[text], str) else text for text in listed]
+    more = f" and {len(found) - len(listed):,} more" if len(found) > len(listed) else ""
+    others = f"Its values are {', '.join(written)}{more}." if found else "It is always null."
+    missing = repr(value) if isinstance(value, str) else dumps(value)
+    return f"{missing} never occurs at {title}. {others}"
 
 
 def select(columns: Columns, texts: Sequence[str], *, states: bool = False) -> pl.DataFrame:
     names = {text: name_of(text) for text in texts}
-    found = columns.require(columns.get(names.values()))
+    pairs = _side_by_side(name for name in names.values() if not isinstance(name, str))
+    found = columns.get([*names.values(), *pairs.values()])
+    columns.require(found)
     series = []
     for text, name in names.items():
-        title = f".{text}" if text in _OWN_COLUMNS else text
-        series.append(found[name].typed.alias(title))
+        title, column = f".{text}" if text in _OWN_COLUMNS else text, found[name]
+        if not isinstance(name, str) and (paired := pairs.get(name)):
+            column = _with_gaps(found[paired], paired.paths.index(name))
+        series.append(column.typed.alias(title))
         if states:
             series.append(found[name].states.alias(f"{title}:state"))
     return columns.layout.places().hstack(series)
 
 
-STATES = pl.Enum(["absent", "null", "empty", "filled"])
-
-_EMPTY = r'""|\[\s*\]|\{\s*\}'
-
-
-def states(cells: pl.Series, *, plural: bool) -> pl.Series:
-    cell = pl.col("cell")
-    if plural:
-        is_null = cell.str.contains(r"^\[null(?:,null)*\]$")
-        is_empty = cell.str.contains(rf"^\[(?:(?:null|{_EMPTY}),?)+\]$")
-    else:
-        is_null, is_empty = cell == "null", cell.str.contains(rf"^(?:{_EMPTY})$")
-    state = (
-        pl.when(cell.is_null())
-        .then(pl.lit("absent", STATES))
-        .when(is_null)
-        .then(pl.lit("null", STATES))
-        .when(is_empty)
-        .then(pl.lit("empty", STATES))
-        .otherwise(pl.lit("filled", STATES))
-    )
-    return cells.to_frame("cell").select(state=state).to_series()
+def _side_by_side(paths: Iterable[FieldPath]) -> dict[FieldPath, Paired]:
+    """Find the paths that end in the same elements, whose lists must therefore line up."""
+    by_element: dict[FieldPath, list[FieldPath]] = {}
+    for path in filter(is_plural, paths):
+        last = max(depth for depth, step in enumerate(path) if isinstance(step, Wildcard))
+        by_element.setdefault(path[: last + 1], []).append(path)
+    pairs = filter(None, map(Paired.among, by_element.values()))
+    return {path: paired for paired in pairs for path in paired.paths}
 
 
-def labels(cells: pl.Series, *, plural: bool) -> pl.Series:
-    """For a plural path, a list of each record's distinct labels."""
-    distinct = cells.drop_nulls().unique()
-    if not plural:
-        return _recoded(cells, distinct, pl.Series(list(map(label, distinct)), dtype=pl.String))
-    lists = [list(dict.fromkeys(map(label_of, loads(cell)))) for cell in distinct]
-    return _recoded(cells, distinct, pl.Series(lists, dtype=pl.List(pl.String)))
-
-
-def typed(cells: pl.Series, *, plural: bool, only: pl.Series | None = None) -> pl.Series:
-    """Booleans, integers or floats if all values are; otherwise text. Null and absent are null."""
-    distinct = cells.drop_nulls().unique()
-    cells = cells if only is None else cells.gather(only)  # all of them settle the dtype
-    values = list(map(loads, distinct))
-    flat = [value for group in values for value in group] if plural else values
-    types = set(map(type, flat)) - {type(None)}
-    dtype: Any = pl.String if types else pl.Null
-    if types == {bool}:
-        dtype = pl.Boolean
-    elif types == {int} and all(value is None or -(2**63) <= value < 2**63 for value in flat):
-        dtype = pl.Int64
-    elif types and types <= {int, float}:
-        dtype = pl.Float64
-
-    def convert(value: Any) -> Any:
-        if value is None or dtype in (pl.Boolean, pl.Int64):
-            return value
-        return float(value) if dtype is pl.Float64 else label_of(value)
-
-    if plural:
-        lists = [list(map(convert, group)) for group in values]
-        return _recoded(cells, distinct, pl.Series(lists, dtype=pl.List(dtype)))
-    return _recoded(cells, distinct, pl.Series(list(map(convert, values)), dtype=dtype))
-
-
-def _recoded(cells: pl.Series, distinct: pl.Series, meanings: pl.Series) -> pl.Series:
-    positions = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
-    at = cells.replace_strict(distinct, positions, default=None, return_dtype=pl.UInt32)
-    return meanings.gather(at).alias(cells.name)
+def _with_gaps(paired: Column, index: int) -> Column:
+    cells = [
+        dumps([row[index][0] if row[index] else None for row in loads(cell)])
+        for cell in paired._distinct
+    ]
+    return Column(paired._recoded(cells, pl.String), plural=True)

@@ -1,21 +1,28 @@
-"""How a field's presence goes with the values of others."""
+"""This module counts how a field goes with the values of other fields, and with endings."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from hetero_lab._util.errors import TraceError
-from hetero_lab._util.values import dumps
-from hetero_lab.fields.census import states_of
-from hetero_lab.fields.columns import Column, ColumnName, Columns, labels, name_of, title_of
-from hetero_lab.fields.paths import FieldPath, Wildcard, parse, show
-from hetero_lab.pipeline.frames import Schema
+from hetero_lab._util.values import loads
+from hetero_lab.fields.columns import (
+    STATES,
+    Column,
+    Columns,
+    explain_missing,
+    name_of,
+    title_of,
+    warn,
+)
+from hetero_lab.fields.paths import FieldPath, Paired, Wildcard, label_of, parse, show
 
 if TYPE_CHECKING:
     import pandas as pd
 
 By = str | Sequence[str] | None
+Field = FieldPath | str  # a text is an `@` fact
 
 _STATES_COUNTED = {
     "events": ["absent", "null", "empty", "filled"],
@@ -27,15 +34,32 @@ _STATES_COUNTED = {
 COUNTS = (*_STATES_COUNTED, "sessions")
 ABSENT_LABEL = "(absent)"
 
+_SMALL_SHARE = 0.02  # of the input: a top-level key that holds less is cheap to keep whole
+_USUAL_FIELDS = (
+    *("status", "overageStatus", "usage", "rateLimitType", "stop_reason", "parent_tool_use_id"),
+    *("subtype", "is_error", "stopReason", "reason", "isError", "error", "errorMessage"),
+)
+_PRESENCE = {"filled": "(present)", "empty": "(empty)", "null": "null"}
+_TRAPS: dict[str, Any] = {
+    "path": pl.String,
+    "value": pl.String,
+    "benign": pl.Int64,
+    "failing": pl.Int64,
+    "trap": pl.Boolean,
+    "endings": pl.List(pl.String),
+    "events": pl.Int64,
+    "agent": pl.String,
+}
+
 
 def cooccur(columns: Columns, field: str, by: By) -> pl.DataFrame:
     subject, groups = _resolve(columns, field, by)
-    counted = count_by(groups, columns.layout.session_index, subject.states)
+    counted = _count(columns, groups, subject, columns.layout.session_index)
     aggregates = [
         pl.col("#count").filter(pl.col("#state").is_in(states)).sum().cast(pl.Int64).alias(name)
         for name, states in _STATES_COUNTED.items()
     ]
-    aggregates.append(pl.col("#session").n_unique().cast(pl.Int64).alias("sessions"))
+    aggregates.append(pl.col("#owner").n_unique().cast(pl.Int64).alias("sessions"))
     if not groups:
         return counted.select(aggregates)
     table = counted.group_by(*groups).agg(aggregates)
@@ -44,147 +68,161 @@ def cooccur(columns: Columns, field: str, by: By) -> pl.DataFrame:
 
 
 def lines_behind(
-    columns: Columns, field: str, by: By, values: Mapping[str, str | None], count: str
+    columns: Columns, field: str, by: By, values: Mapping[str, Any], count: str
 ) -> pl.DataFrame:
-    """`session` and `line` of the records in one cell of the table."""
+    """Return `session` and `line` of the records in one cell of the table."""
     if count not in COUNTS:
         raise TraceError(f"`count` is one of {', '.join(COUNTS)}, not {count!r}.")
     subject, groups = _resolve(columns, field, by)
-    chosen = subject.states.is_in(_STATES_COUNTED.get(count, _STATES_COUNTED["events"]))
-    for title, column in groups.items():
-        if title not in values:
-            raise TraceError(f"Give a value for each of: {', '.join(groups)}.")
-        value, found = values[title], labels(column.cells, plural=column.plural)
-        if value is None:
-            chosen &= found.is_null()
-        else:
-            text = value if isinstance(value, str) else dumps(value)
-            chosen &= found.list.contains(text) if column.plural else found == text
-    return columns.layout.places(chosen.arg_true())
+    if not groups.keys() <= values.keys():
+        raise TraceError(f"Give a value for each of: {', '.join(groups)}.")
+    records = pl.int_range(columns.layout.records, dtype=pl.UInt32, eager=True)
+    rows = _count(columns, groups, subject, records)
+    chosen = rows["#state"].is_in(_STATES_COUNTED.get(count, _STATES_COUNTED["events"]))
+    for title in groups:
+        value = values[title]
+        has_it = rows[title].is_null() if value is None else rows[title] == label_of(value)
+        if value is not None and not has_it.any():
+            warn(explain_missing(value, title, rows[title]))
+        chosen &= has_it
+    return columns.layout.places(rows["#owner"].filter(chosen).sort())
 
 
 def crosstab(columns: Columns, a: str, b: str) -> "pd.DataFrame":
     """The margins count records, so they are less than the sums where a path is plural."""
-    names = [name_of(a), name_of(b)]
-    found = columns.require(columns.get(names))
-    sides = {"a": found[names[0]], "b": found[names[1]]}
+    sides = {"a": name_of(a), "b": name_of(b)}
+    columns.require(columns.get(sides.values()))
 
-    def counts(*keys: str) -> "pd.Series[int]":
+    def counts(*keys: str, beside: str = "") -> "pd.Series[int]":
         import pandas as pd
 
-        counted = count_by({key: sides[key] for key in keys}).fill_null(ABSENT_LABEL)
-        totals = counted.group_by(keys).agg(pl.col("#count").sum())
+        counted = _count(columns, {key: sides[key] for key in keys}, sides.get(beside))
+        totals = counted.fill_null(ABSENT_LABEL).group_by(keys).agg(pl.col("#count").sum())
         frame = pd.DataFrame(totals.to_dict(as_series=False)).set_index(list(keys))
         return frame["#count"].sort_index()
 
     table = counts("a", "b").unstack(fill_value=0)
     margin = "All" if "All" not in (*table.index, *table.columns) else "(all)"
-    table[margin] = counts("a")
-    table.loc[margin] = [*counts("b")[table.columns[:-1]], columns.layout.records]
-    return table.rename_axis(index=title_of(names[0]), columns=title_of(names[1]))
+    table[margin] = counts("a", beside="b")
+    table.loc[margin] = [*counts("b", beside="a")[table.columns[:-1]], columns.layout.records]
+    return table.rename_axis(index=title_of(sides["a"]), columns=title_of(sides["b"]))
 
 
-def count_by(
-    groups: Mapping[str, Column], sessions: pl.Series | None = None, states: pl.Series | None = None
+def _count(
+    columns: Columns,
+    groups: Mapping[str, Field],
+    subject: Field | None,
+    owners: pl.Series | None = None,
 ) -> pl.DataFrame:
-    """`#count` of records by the labels of `groups`, and by `#session` and `#state` if given."""
-    keys = [column.cells.alias(title) for title, column in groups.items()]
-    keys += [s.alias(n) for n, s in (("#session", sessions), ("#state", states)) if s is not None]
+    """Return the `#count` of records by the labels of `groups`, `#state` and `#owner`."""
+    paired = Paired.among(name for name in (subject, *groups.values()) if isinstance(name, tuple))
+    together = paired.paths if paired else ()
+    alone = {title: columns[name] for title, name in groups.items() if name not in together}
+    keys = [column.cells.alias(title) for title, column in alone.items()]
+    if subject and subject not in together:
+        keys.append(columns.get([], presence=[subject])[subject].states.alias("#state"))
+    if paired:
+        keys.append(columns[paired].cells.fill_null("").alias("#elements"))
+    if owners is not None:
+        keys.append(owners.alias("#owner"))
     counted = pl.DataFrame(keys).group_by(pl.all()).len("#count")
-    for title, column in groups.items():
-        counted = counted.with_columns(labels(counted[title], plural=column.plural))
+    for title, column in alone.items():
+        counted = counted.with_columns(Column(counted[title], column.plural).labels())
         counted = counted.explode(title, keep_nulls=True) if column.plural else counted
+    if paired:
+        meanings = _by_element(counted["#elements"].unique(), paired, groups, subject)
+        counted = counted.join(meanings, on="#elements").drop("#elements")
     return counted
 
 
-def _resolve(columns: Columns, field: str, by: By) -> tuple[Column, dict[str, Column]]:
+def _by_element(
+    cells: pl.Series, paired: Paired, groups: Mapping[str, Field], subject: Field | None
+) -> pl.DataFrame:
+    """Return the combinations of labels in each cell, with the subject's fullest state there."""
+    places: dict[Field | None, int] = {path: index for index, path in enumerate(paired.paths)}
+    titles = {title: places[name] for title, name in groups.items() if name in places}
+    states, rows = _STATES_COUNTED["events"], []
+    for cell in cells:
+        fullest: dict[tuple[str | None, ...], int] = {}
+        for element in loads(cell) if cell else [[[]] * len(places)]:
+            labels = tuple(label_of(*element[i]) if element[i] else None for i in titles.values())
+            found = element[places.get(subject, 0)]
+            state = 0 if not found else 1 if found[0] is None else 3 - (found[0] in ("", [], {}))
+            fullest[labels] = max(state, fullest.get(labels, 0))
+        rows += [(cell, *labels, states[state]) for labels, state in fullest.items()]
+    schema: dict[str, Any] = dict.fromkeys(["#elements", *titles], pl.String) | {"#state": STATES}
+    frame = pl.DataFrame(rows, schema, orient="row")
+    return frame if subject in places else frame.drop("#state")
+
+
+def _resolve(columns: Columns, field: str, by: By) -> tuple[Field, dict[str, Field]]:
     subject = name_of(field)
     texts = [".type"] if by is None else [by] if isinstance(by, str) else list(by)
     choices = [_meanings(text, subject) for text in texts]
-    found = columns.get(_worth_reading(columns, subject, choices), presence=[subject])
-    columns.require({subject: found[subject]})
-    groups: dict[str, Column] = {}
+    if isinstance(subject, tuple) and not columns.holds(subject, whole=False):
+        _read_ahead(columns, subject, choices)
+    columns.require(columns.get([], presence=[subject]))
+    groups: dict[str, Field] = {}
     for meanings in choices:
-        if meanings[0] not in found or not found[meanings[0]].occurs:
-            found |= columns.get(meanings)
-        name = next((name for name in meanings if found[name].occurs), meanings[-1])
+        for index, name in enumerate(meanings):
+            if isinstance(name, tuple) and not columns.holds(name):
+                columns.get(meanings[index:])
+            if columns[name].occurs:
+                break
         if by is not None:
-            columns.require({name: found[name]})
+            columns.require({name: columns[name]})
         title = title_of(name)
-        groups[f".{title}" if title in COUNTS else title] = found[name]
-    return found[subject], groups
+        groups[f".{title}" if title in COUNTS else title] = name
+    return subject, groups
 
 
-def _meanings(text: str, subject: ColumnName) -> list[ColumnName]:
+def _meanings(text: str, subject: Field) -> list[Field]:
     """A bare name is the field's child, else its sibling, else at the top level."""
     name = name_of(text)
     if isinstance(name, str) or isinstance(subject, str) or text.startswith("."):
         return [name]
     if any(isinstance(step, str) for step in name[1:]):
         return [name]
-    parent: FieldPath = subject
+    parent = subject
     while parent and parent[-1] is Wildcard.ELEMENT:
         parent = parent[:-1]
     return list(dict.fromkeys([(*subject, *name), (*parent[:-1], *name), name]))
 
 
-def _worth_reading(
-    columns: Columns, subject: ColumnName, choices: list[list[ColumnName]]
-) -> list[ColumnName]:
-    """A child is cheap to read with a rare field; if it seems not to exist, read the rest too."""
-    names: list[ColumnName] = []
-    for meanings in choices:
-        if len(meanings) > 1 and not isinstance(subject, str) and not isinstance(meanings[0], str):
-            has_field, has_child = columns.occurs_early([subject, meanings[0]])
-            names += meanings if has_field and not has_child else meanings[:1]
-        else:
-            names += meanings
-    return names
-
-
-USUAL_FIELDS = (
-    "status",
-    "overageStatus",
-    "usage",
-    "rateLimitType",
-    "stop_reason",
-    "parent_tool_use_id",
-    "subtype",
-    "is_error",
-)
-_ANY_VALUE = "(present)"
-_TRAPS: Schema = {
-    "path": pl.String,
-    "value": pl.String,
-    "benign": pl.Int64,
-    "failing": pl.Int64,
-    "trap": pl.Boolean,
-    "endings": pl.List(pl.String),
-    "events": pl.Int64,
-}
+def _read_ahead(columns: Columns, subject: FieldPath, choices: list[list[Field]]) -> None:
+    """Read in one pass what this question will need, and what is cheap to keep for the next."""
+    children = [meanings[0] for meanings in choices if len(meanings) > 1]
+    shares = columns.shares([subject[:1], *(path for path in children if isinstance(path, tuple))])
+    seen: set[Field] = {path for path, share in shares.items() if share}
+    names = [name for m in choices for name in (m[:1] if m[0] in seen else m)]
+    is_small = shares[subject[:1]] < _SMALL_SHARE and isinstance(subject[0], str)
+    columns.get(names, presence=[subject], spare=[subject[:1]] * is_small)
 
 
 def traps(columns: Columns, fields: Sequence[str]) -> pl.DataFrame:
+    """Count each agent's benign and failing sessions for each value of these fields."""
+    from hetero_lab.fields.census import states_of
+
     census = columns.census
-    paths = list(dict.fromkeys(p for f in fields or USUAL_FIELDS for p in _places(columns, f)))
     for field in fields:
         if not _places(columns, field):
             raise TraceError(census.explain_absence(parse(field)))
+    paths = list(dict.fromkeys(p for f in fields or _USUAL_FIELDS for p in _places(columns, f)))
+    if not paths:
+        warn(f"These traces have none of {', '.join(_USUAL_FIELDS)}. Name a field of theirs.")
     valued = [path for path in paths if states_of(path, census.paths[path])]
-    found = columns.get(valued, presence=paths)
-    endings, sessions = columns.session_fact("@ending"), columns.layout.session_index
-    tables = [pl.DataFrame(schema=_TRAPS)]
+    columns.get(valued, presence=paths)
+    sessions, tables = _outcomes(columns), [pl.DataFrame(schema=_TRAPS)]
     for path in paths:
-        if path in valued:
-            counted = count_by({"value": found[path]}, sessions)
+        groups = {"value": path} if path in valued else {}
+        counted = _count(columns, groups, None if groups else path, columns.layout.session_index)
+        if groups:  # one agent may have an object where another has a word
+            value = pl.col("value").str.replace(r"^\{.*\}$", _PRESENCE["filled"])
         else:
-            names = {"filled": _ANY_VALUE, "empty": "(empty)", "null": "null"}
-            state = pl.col("#state").cast(pl.String).replace_strict(names, default=None)
-            counted = count_by({}, sessions, found[path].states).with_columns(value=state)
-        counted = counted.drop_nulls("value")
-        counted = counted.with_columns(ending=endings.gather(counted["#session"]))
+            value = pl.col("#state").cast(pl.String).replace_strict(_PRESENCE, default=None)
+        counted = counted.with_columns(value=value).drop_nulls("value").join(sessions, on="#owner")
         tables.append(_by_value(counted).with_columns(path=pl.lit(show(path))).select(*_TRAPS))
-    return pl.concat(tables)
+    return pl.concat(tables).sort("agent", nulls_last=True, maintain_order=True)
 
 
 def _places(columns: Columns, field: str) -> list[FieldPath]:
@@ -194,17 +232,30 @@ def _places(columns: Columns, field: str) -> list[FieldPath]:
     return [path for path in columns.census.paths if (path[-1:] if is_bare else path) == wanted]
 
 
+def _outcomes(columns: Columns) -> pl.DataFrame:
+    facts = {name: columns.session_fact(f"@{name}") for name in ("agent", "ending")}
+    benign, failing = (
+        pl.col("ending") == "completed",
+        ~pl.col("ending").is_in(["completed", "running"]),
+    )
+    has_both = (benign.any() & failing.any()).over("agent")
+    sessions = pl.DataFrame(facts).with_row_index("#owner")
+    return sessions.with_columns(benign=benign, failing=failing, has_both=has_both)
+
+
 def _by_value(counted: pl.DataFrame) -> pl.DataFrame:
-    ending, session = pl.col("ending"), pl.col("#session")
-    failed = ~ending.is_in(["completed", "running"])
+    sides = [
+        pl.col("#owner").filter(pl.col(side)).n_unique().cast(pl.Int64).alias(side)
+        for side in ("benign", "failing")
+    ]
+    is_trap = (pl.col("benign") > 0) & (pl.col("failing") > 0)
     return (
-        counted.group_by("value")
+        counted.group_by("value", "agent", "has_both")
         .agg(
-            benign=session.filter(ending == "completed").n_unique().cast(pl.Int64),
-            failing=session.filter(failed).n_unique().cast(pl.Int64),
-            endings=ending.drop_nulls().unique().sort(),
+            *sides,
+            endings=pl.col("ending").drop_nulls().unique().sort(),
             events=pl.col("#count").sum().cast(pl.Int64),
         )
-        .with_columns(trap=(pl.col("benign") > 0) & (pl.col("failing") > 0))
+        .with_columns(trap=pl.when("has_both").then(is_trap))
         .sort("value")
     )

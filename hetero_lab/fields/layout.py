@@ -1,4 +1,4 @@
-"""The session and line of each record, by its index among all records."""
+"""This module splits the sessions into parts, and knows the session and line of each record."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -30,12 +30,12 @@ class Layout:
 
     @cached_property
     def sessions_read(self) -> list[int]:
-        """The indexes of those that were not left out. Even an empty one has an extent."""
+        """These sessions were not left out. Even an empty one has an extent."""
         return list({extent.session for extent in self._extents})
 
     @cached_property
     def _lines_before(self) -> list[int]:
-        """For each extent, the lines of its session that earlier extents hold."""
+        """Each extent comes after this many lines of its session."""
         before = [0] * len(self._extents)
         for index, (last, extent) in enumerate(pairwise(self._extents), 1):
             if last.session == extent.session:
@@ -57,12 +57,12 @@ class Layout:
         return frame.select(line=pl.int_ranges("first", "end").explode()).to_series()
 
     def torn(self) -> list[tuple[str, int]]:
-        """The session and line of each record that is broken JSON."""
+        """Return the session and line of each record that is broken JSON."""
         placed = zip(self._extents, self._lines_before, strict=True)
         return [(self.names[e.session], before + line) for e, before in placed for line in e.torn]
 
     def last(self, chosen: pl.Series) -> pl.Series:
-        """For each session, the index of its last chosen record, or null."""
+        """Return the index of each session's last chosen record, or null."""
         records = chosen.arg_true()
         owners = pl.DataFrame({"session": self.session_index.gather(records), "record": records})
         last = owners.group_by("session").agg(pl.col("record").max())
@@ -70,7 +70,7 @@ class Layout:
         return found.scatter(last["session"], last["record"]) if len(last) else found
 
     def place(self, number: int, record: int) -> tuple[str, int]:
-        """The session and line of one record, by the number of its extent and its own in that."""
+        """Return the session and line of a record, given its extent and its index in that."""
         extent = self._extents[number]
         for lines in extent.lines:
             if record < len(lines):
@@ -79,7 +79,7 @@ class Layout:
         return self.names[extent.session], self._lines_before[number] + lines[record]
 
     def places(self, records: pl.Series | None = None) -> pl.DataFrame:
-        """`session` and `line`, of all records or of those with these indexes."""
+        """Return `session` and `line` of the records with these indexes, or of all."""
         index, lines = self.session_index, self.lines
         if records is not None:
             index, lines = index.gather(records), lines.gather(records)
@@ -89,38 +89,43 @@ class Layout:
 class _WithProblems(Protocol):
     @property
     def problems(self) -> list[tuple[int, str]]:
-        """Each with the number of its part."""
+        """Each problem comes with the number of its part."""
 
 
 Found = TypeVar("Found", bound=_WithProblems)
 
 
 class Parts:
+    """Workers read these parts. A session with an unreadable part is left out whole."""
+
     def __init__(self, sessions: Sequence[Session]) -> None:
         self.sessions = sessions
         self._problems = {at: one.problem for at, one in enumerate(sessions) if one.problem}
-        self.parts = self._parts()
+        self.all = self._parts()
         self._is_reported = False
 
     def read(self, one_pass: Callable[[list[Part]], list[Found]]) -> list[Found]:
         """A pass that meets unreadable sessions is made again without them."""
         while True:
-            results = one_pass(self.parts)
+            results = one_pass(self.all)
             problems = sorted(problem for result in results for problem in result.problems)
             if not problems:
                 return results
             for number, problem in problems:
-                self._problems.setdefault(self.parts[number].session, problem)
-            self.parts = self._parts()
+                self._problems.setdefault(self.all[number].session, problem)
+            self.all = self._parts()
 
     def layout(self, extents: list[Extent]) -> Layout:
-        """Of the extents that `read` gave. The first call says what could not be read."""
+        """Lay out the extents that `read` gave. The first call reports what could not be read."""
         layout = Layout(self.sessions, extents)
         if not self._is_reported:
-            report_unreadable(self.sessions, list(self._problems.values()))
-            report_torn(layout.torn())
+            self.report(layout)
             self._is_reported = True
         return layout
+
+    def report(self, layout: Layout) -> None:
+        report_unreadable(self.sessions, list(self._problems.values()))
+        report_torn(layout.torn())
 
     def _parts(self) -> list[Part]:
         files = [

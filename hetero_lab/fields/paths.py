@@ -1,7 +1,10 @@
-"""Paths into JSON: `message.content[].type`, `modelUsage.*.costUSD`, `headers["a.b"]`."""
+"""Paths point into JSON: `message.content[].type`, `modelUsage.*.costUSD`, `headers["a.b"]`."""
 
 import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
+from itertools import takewhile
 from typing import Any
 
 from hetero_lab._util.errors import TraceError
@@ -64,7 +67,7 @@ def _show_step(step: str | Wildcard) -> str:
 
 
 def may_meet(a: FieldPath, b: FieldPath) -> bool:
-    """Whether some value can be at both."""
+    """Tell whether one value can be at both paths."""
     return len(a) == len(b) and all(
         x == y or (Wildcard.KEY in (x, y) and Wildcard.ELEMENT not in (x, y))
         for x, y in zip(a, b, strict=True)
@@ -72,7 +75,7 @@ def may_meet(a: FieldPath, b: FieldPath) -> bool:
 
 
 def is_plural(path: FieldPath) -> bool:
-    """Whether one record can have several values there."""
+    """Tell whether one record can have several values at this path."""
     return any(isinstance(step, Wildcard) for step in path)
 
 
@@ -92,8 +95,44 @@ def values_at(value: Any, path: FieldPath) -> list[Any]:
     return found
 
 
+@dataclass(frozen=True)
+class Paired:
+    """These paths go through the same `[]` or `*`, so they are read element by element."""
+
+    paths: tuple[FieldPath, ...]
+
+    @classmethod
+    def among(cls, paths: Iterable[FieldPath]) -> "Paired | None":
+        plural = list(filter(is_plural, paths))
+        arrays = [path[: 1 + [*map(type, path)].index(Wildcard)] for path in plural]
+        sharing = [p for p, array in zip(plural, arrays, strict=True) if arrays.count(array) > 1]
+        return cls(tuple(dict.fromkeys(sharing))) if sharing else None
+
+    @property
+    def shared(self) -> FieldPath:
+        """These are the first steps that all the paths have in common."""
+        steps = takewhile(lambda step: len(set(step)) == 1, zip(*self.paths, strict=False))
+        return tuple(step[0] for step in steps)
+
+
+def rows_at(value: Any, paths: Sequence[FieldPath]) -> list[list[list[Any]]]:
+    """Return a row for each element. It has `[value]` for each path, or `[]` where it is absent."""
+    rows = [[[] if path else [value] for path in paths]]
+    for step in dict.fromkeys(path[:1] for path in paths if path):
+        indexes = [index for index, path in enumerate(paths) if path[:1] == step]
+        rests = [paths[index][1:] for index in indexes]
+        below = [
+            dict(zip(indexes, row, strict=True))
+            for inner in values_at(value, step)
+            for row in rows_at(inner, rests)
+        ]
+        if below:
+            rows = [[new.get(*old) for old in enumerate(row)] for row in rows for new in below]
+    return rows
+
+
 def label(cell: str) -> str:
-    """A value as text: a string as it is, anything else as JSON."""
+    """Return a value as text: a string as it is, and anything else as JSON."""
     if cell.startswith('"') and "\\" not in cell:
         return cell[1:-1]
     return label_of(loads(cell))

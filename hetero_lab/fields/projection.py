@@ -1,35 +1,34 @@
-"""Reading a few paths out of many lines without parsing the rest.
+"""This module reads a few paths out of many lines. Worker processes run it, so it avoids polars.
 
 A cell is the JSON text of one record's value at one path, and is empty where there is none.
-A plural path's cell is the array of its values.
+The cell of a path with `[]` or `*` is the array of its values.
 """
 
 import re
 from array import array
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import repeat, takewhile
 from typing import Any, NamedTuple
 
 import msgspec
+import orjson
 import stringzilla
 
+from hetero_lab._util import limits
 from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.values import dumps, loads
-from hetero_lab.fields.paths import FieldPath, Wildcard, is_plural, values_at
+from hetero_lab.fields.paths import FieldPath, Paired, Wildcard, is_plural, rows_at, values_at
 from hetero_lab.sources.files import File
 from hetero_lab.sources.records import RecordReader, Records, read_records
 
 ELIDED = b'"\\u0000elided"'
 
-_LONGEST_BRIEF_CELL = 40
+_STRETCH_BYTES = 1 << 15  # real lines of this length have fewer brackets than the nesting limit
 _ABSENT = msgspec.Raw(b"")
 _OTHER_JSON = list[msgspec.Raw] | str | int | float | bool | None
-_SEARCHABLE_KEY = re.compile(r"[A-Za-z0-9_-]+")
-DECODABLE_KEY = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff]+')
-_ESCAPED_ASCII = re.compile(rb"\\u00[2-7]")
-_TWO_OBJECTS = (b"}{", b"} {")
-_RARE = 10  # a key on fewer than one line in so many is cheaper to search for
+# msgspec compares the bytes of keys, and U+FFFD can stand for other bytes than its own.
+_DECODABLE_KEY = re.compile(r'[^"\\\x00-\x1f\ud800-\udfff\ufffd]+')
 
 
 class Part(NamedTuple):
@@ -43,7 +42,7 @@ class Part(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """Where the records of one part stand."""
+    """An extent tells on which lines the records of one part stand."""
 
     session: int
     lines: list[Sequence[int]]  # counted from the start of the part
@@ -51,9 +50,14 @@ class Extent(NamedTuple):
     torn: list[int]
 
 
+class Wanted(NamedTuple):
+    target: FieldPath | Paired
+    longest: int | None = None  # a cell of more bytes is replaced by ELIDED
+
+
 class Projected(NamedTuple):
     extents: list[Extent]
-    columns: list[bytes]  # for each path: one cell and one newline for each record
+    columns: list[bytes]  # for each target: one cell and one newline for each record
     problems: list[tuple[int, str]]  # each with the number of its part
 
 
@@ -62,11 +66,8 @@ class _Block(NamedTuple):
     columns: list[bytes]
 
 
-def project(
-    paths: tuple[FieldPath, ...], brief: frozenset[FieldPath], parts: list[Part]
-) -> Projected:
-    """For the `brief` paths only presence matters, so their long values are left behind."""
-    projector = _projector(paths, brief)
+def project(wanted: tuple[Wanted, ...], parts: list[Part]) -> Projected:
+    projector = _projector(wanted)
     extents, problems = [], []
     blocks: list[_Block] = []
     for part in parts:
@@ -74,7 +75,7 @@ def project(
         try:
             found = [
                 projector.from_records(piece) if isinstance(piece, Records) else piece
-                for piece in reader.read_all(part.file, projector.quick)
+                for piece in reader.read_all(part.file, projector.from_plain)
             ]
         except UnreadableError as error:
             problems.append((part.number, str(error)))
@@ -82,38 +83,39 @@ def project(
         lines = [block.lines for block in found]
         extents.append(Extent(part.session, lines, reader.lines, reader.torn))
         blocks += found
-    columns = [b"".join([block.columns[i] for block in blocks]) for i in range(len(paths))]
+    columns = [b"".join([block.columns[i] for block in blocks]) for i in range(len(wanted))]
     return Projected(extents, columns, problems)
 
 
-@lru_cache(maxsize=16)
-def _projector(paths: tuple[FieldPath, ...], brief: frozenset[FieldPath]) -> "_Projector":
-    return _Projector(paths, brief)
+def cell_of(value: Any, target: FieldPath | Paired, depth: int = 0) -> str:
+    """`value` is what a record holds after the first `depth` steps of the target."""
+    if isinstance(target, Paired):
+        rows = rows_at(value, [path[depth:] for path in target.paths])
+        return dumps(rows) if any(map(any, rows)) else ""
+    found = values_at(value, target[depth:])
+    return dumps(found if is_plural(target) else found[0]) if found else ""
 
 
 class _Projector:
-    def __init__(self, paths: tuple[FieldPath, ...], brief: frozenset[FieldPath]) -> None:
-        self._paths = paths
-        self._elides = [path in brief and not is_plural(path) for path in paths]
-        self._decoder = _Decoder(paths)
-        self._needles = _needles(paths)
+    def __init__(self, wanted: tuple[Wanted, ...]) -> None:
+        self._wanted = wanted
+        self._heads = [_head(target) for target, _ in wanted]
+        self._root = _Node((), set(self._heads))
+        self._decode_lines = msgspec.json.Decoder(self._root.type).decode_lines
 
     def from_records(self, records: Records) -> _Block:
-        columns = [[_cell(value, path) for value in records.values] for path in self._paths]
-        return _Block(records.lines, self._joined(columns))
+        columns = [
+            _joined([cell_of(value, target).encode() for value in records.values], longest)
+            for target, longest in self._wanted
+        ]
+        return _Block(records.lines, columns)
 
-    def _joined(self, columns: Sequence[Sequence[Any]]) -> list[bytes]:
-        texts = []
-        for cells, elides in zip(columns, self._elides, strict=True):
-            if elides:
-                cells = [ELIDED if len(cell) > _LONGEST_BRIEF_CELL else cell for cell in cells]
-            text = b"\n".join(cells) + b"\n"
-            # Typed decoding does not look inside the values that it keeps.
-            texts.append(text if text.isascii() else text.decode(errors="replace").encode())
-        return texts
+    def from_plain(self, block: bytes, first_line: int) -> tuple[_Block, int] | None:
+        """Decline the block unless every line is exactly one valid JSON object.
 
-    def quick(self, block: bytes, first_line: int) -> tuple[_Block, int] | None:
-        """Declines any block that is not plainly one object on each line."""
+        JSON never has `{` right after `}`, so each such line end stands between two values.
+        If there are as many values as lines, no line can hold more or less than one.
+        """
         count = stringzilla.count(block, b"\n")
         end = b"}\r\n" if block.endswith(b"}\r\n") else b"}\n"
         if not (block.startswith(b"{") and block.endswith(end)):
@@ -121,121 +123,96 @@ class _Projector:
         if stringzilla.count(block, end + b"{") != count - 1:
             return None
         try:
-            starts = self._lines_worth_parsing(block, count)
-            if starts is None:
-                columns = self._joined(self._decoder.cells(block, count))
-            else:
-                columns = self._sparse_columns(block, starts, count)
+            _check_nesting(block)
+            rows = self._decode_lines(block)
+            if len(rows) != count:
+                return None
+            return _Block(range(first_line, first_line + count), self._columns(rows)), count
         except (ValueError, RecursionError):
             return None
-        return _Block(range(first_line, first_line + count), columns), count
 
-    def _lines_worth_parsing(self, block: bytes, count: int) -> list[int] | None:
-        """The offsets of those that may hold a wanted key; None if that is most of them."""
-        if self._needles is None:
-            return None
-        starts: set[int] = set()
-        for needle in (*self._needles, *_TWO_OBJECTS, b"\\u00"):
-            at = stringzilla.find(block, needle)
-            if at >= 0 and needle in self._needles:
-                hits = len(starts) + stringzilla.count(block, needle)
-                if hits > max(count // _RARE, 2):
-                    return None
-            while at >= 0:
-                end = block.index(b"\n", at)
-                # A key can be spelled with escapes; most escapes are control characters in text.
-                if needle != b"\\u00" or _ESCAPED_ASCII.search(block, at, end):
-                    starts.add(block.rfind(b"\n", 0, at) + 1)
-                at = stringzilla.find(block, needle, end)
-        return sorted(starts)
-
-    def _sparse_columns(self, block: bytes, starts: list[int], count: int) -> list[bytes]:
-        if not starts:
-            return [b"\n" * count] * len(self._paths)
-        lines = b"".join([block[start : block.index(b"\n", start) + 1] for start in starts])
-        texts = self._joined(self._decoder.cells(lines, len(starts)))
-        bounds = zip([0, *starts], [*starts, len(block)], strict=True)
-        gaps = [b"\n" * stringzilla.count(block, b"\n", a, b) if a < b else b"" for a, b in bounds]
-        return [
-            b"".join([gaps[0], *(x for pair in zip(cells, gaps[1:], strict=True) for x in pair)])
-            for cells in (text.split(b"\n")[:-1] for text in texts)
-        ]
-
-
-def _needles(paths: tuple[FieldPath, ...]) -> tuple[bytes, ...] | None:
-    """Keys of which every line that has one of the paths must spell out at least one."""
-    chosen: list[str] = []
-    for path in sorted(paths, key=len):
-        keys = [step for step in path if isinstance(step, str) and _SEARCHABLE_KEY.fullmatch(step)]
-        if not keys:
-            return None
-        if set(keys).isdisjoint(chosen):
-            chosen.append(max(keys, key=len))
-    return tuple(f'"{key}"'.encode() for key in sorted(chosen, key=len))
-
-
-class _Decoder:
-    """Typed decoding that skips every key but those on the way to the wanted paths."""
-
-    def __init__(self, paths: Sequence[FieldPath]) -> None:
-        self._paths = paths
-        self._root = _Node(dict(enumerate(paths)))
-        self._decoder = msgspec.json.Decoder(self._root.type)
-
-    def cells(self, lines: bytes, count: int) -> list[Sequence[Any]]:
-        rows = self._decoder.decode_lines(lines)
-        if len(rows) != count:
-            raise ValueError("not one value on each line")
-        found: dict[int, Sequence[Any]] = {}
+    def _columns(self, rows: list[Any]) -> list[bytes]:
+        found: dict[FieldPath, list[Any]] = {}
         self._root.collect(rows, found)
-        return [found[index] for index in range(len(self._paths))]
+        parsed: dict[FieldPath, list[Any]] = {}
+        columns = []
+        for (target, longest), head in zip(self._wanted, self._heads, strict=True):
+            if head not in found:
+                columns.append(b"\n" * len(rows))
+                continue
+            cells = found[head]
+            if head != target:
+                if head not in parsed:
+                    parsed[head] = [raw and loads(str(raw, "utf-8", "replace")) for raw in cells]
+                cells = [cell_of(v, target, len(head)).encode() if v else b"" for v in parsed[head]]
+            columns.append(_joined(cells, longest))
+        return columns
+
+
+_projector = lru_cache(maxsize=16)(_Projector)
+
+
+def _head(target: FieldPath | Paired) -> FieldPath:
+    """Return the first steps, as far as msgspec can follow them without parsing the values."""
+    path = target.shared if isinstance(target, Paired) else target
+    return tuple(takewhile(lambda s: isinstance(s, str) and _DECODABLE_KEY.fullmatch(s), path))
+
+
+def _check_nesting(block: bytes) -> None:
+    """msgspec has no limit on nesting, so the plain parser judges any line that could pass ours."""
+    start = 0
+    while start < len(block):
+        end = block.find(b"\n", start + _STRETCH_BYTES) + 1 or len(block)
+        if _brackets(block, start, end) > limits.NESTING:
+            for line in block[start:end].split(b"\n"):
+                if (
+                    len(line) > 2 * limits.NESTING
+                    and _brackets(line, 0, len(line)) > limits.NESTING
+                ):
+                    orjson.loads(line)
+        start = end
+
+
+def _brackets(text: bytes, start: int, end: int) -> int:
+    return stringzilla.count(text, b"[", start, end) + stringzilla.count(text, b"{", start, end)
+
+
+def _joined(cells: Sequence[Any], longest: int | None) -> bytes:
+    if longest is not None:  # a long cell that begins with a space may still be `[   ]`
+        cells = [ELIDED if len(c) > longest and memoryview(c)[1] > 0x20 else c for c in cells]
+    text = b"\n".join(cells) + b"\n"
+    # msgspec does not check that the values which it keeps are UTF-8.
+    return text if text.isascii() else text.decode(errors="replace").encode()
 
 
 class _Node:
-    """The values at one place in a record, and the paths, by index, that go on from there."""
+    """A node decodes one place in a record, and skips all keys but those that lead to `paths`."""
 
-    def __init__(self, paths: dict[int, FieldPath]) -> None:
-        self._indexes = list(paths)
-        self._ending = [index for index, path in paths.items() if not path]
-        self._walked: dict[int, FieldPath] = {}
-        by_key: dict[str, dict[int, FieldPath]] = {}
-        for index, path in paths.items():
-            if path and isinstance(path[0], str) and DECODABLE_KEY.fullmatch(path[0]):
-                by_key.setdefault(path[0], {})[index] = path[1:]
-            elif path:
-                self._walked[index] = path
-        self._children = {f"k{n}": _Node(rest) for n, rest in enumerate(by_key.values())}
+    def __init__(self, path: FieldPath, paths: set[FieldPath]) -> None:
+        self._path, self._is_wanted = path, path in paths
+        below: dict[FieldPath, set[FieldPath]] = {}
+        for longer in paths - {path}:
+            below.setdefault(longer[: len(path) + 1], set()).add(longer)
+        self._children = {f"k{n}": _Node(*child) for n, child in enumerate(below.items())}
         struct = msgspec.defstruct(
             "Keys",
             [(name, child.type, _ABSENT) for name, child in self._children.items()],
-            rename=dict(zip(self._children, by_key, strict=True)),
+            rename={name: str(child._path[-1]) for name, child in self._children.items()},
             gc=False,
         )
-        self._is_kept_whole = bool(self._ending or self._walked)
         self._decode_again = msgspec.json.Decoder(struct | _OTHER_JSON).decode
-        self.type: Any = msgspec.Raw if self._is_kept_whole else struct | _OTHER_JSON
+        self.type: Any = msgspec.Raw if self._is_wanted else struct | _OTHER_JSON
 
-    def collect(self, values: list[Any], found: dict[int, Sequence[Any]]) -> None:
+    def collect(self, values: list[Any], found: dict[FieldPath, list[Any]]) -> None:
         if not any(values):  # most paths are absent from most blocks
-            found.update(dict.fromkeys(self._indexes, [_ABSENT] * len(values)))
             return
-        found.update(dict.fromkeys(self._ending, values))
-        if self._walked:
-            parsed = [
-                loads(bytes(value).decode(errors="replace")) if value else None for value in values
-            ]
-            for index, path in self._walked.items():
-                found[index] = [b"" if value is None else _cell(value, path) for value in parsed]
-        if self._is_kept_whole and self._children:
-            decode = self._decode_again
-            values = [decode(value) if value else None for value in values]
+        if self._is_wanted:
+            found[self._path] = values
+            if self._children:
+                decode = self._decode_again
+                values = [decode(value) if value else None for value in values]
         for name, child in self._children.items():
             child.collect(list(map(getattr, values, repeat(name), repeat(_ABSENT))), found)
-
-
-def _cell(value: Any, path: FieldPath) -> bytes:
-    found = values_at(value, path)
-    return dumps(found if is_plural(path) else found[0]).encode() if found else b""
 
 
 class _Kept(dict[str | Wildcard, "_Kept"]):

@@ -1,158 +1,189 @@
-"""Rules: polars expressions or SQL text, whose column names are paths."""
+"""A rule is a polars expression or SQL text, whose column names are paths.
+
+Its author may think in TypeScript. What they write gets their meaning, or a message.
+"""
 
 import re
-from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, get_args
 
 import polars as pl
 
 from hetero_lab._util.errors import TraceError
-from hetero_lab.fields.columns import ColumnName, Columns, name_of
+from hetero_lab.fields.columns import Columns, explain_missing, name_of
+from hetero_lab.fields.paths import FACTS, label_of
 from hetero_lab.wire.facts import Ending
-
-At = Literal["event", "ending"]
-
-
-class Cases:
-    """The rows that a rule is tested on."""
-
-    def __init__(self, columns: Columns, at: At) -> None:
-        if at not in ("event", "ending"):
-            raise TraceError(f"`at` is 'event' or 'ending', not {at!r}.")
-        self._columns = columns
-        self.at = at
-        self._last_records: dict[ColumnName, pl.Series] = {}
-
-    def frame(self, texts: Sequence[str]) -> pl.DataFrame:
-        """One column for each path, under the name as it was written."""
-        columns, names = self._columns, {text: name_of(text) for text in texts}
-        per_record = [name for name in names.values() if self.at == "event" or _source(name)]
-        sources = [_source(name) for name in per_record] if self.at == "ending" else []
-        found = columns.require(columns.get(per_record, presence=filter(None, sources)))
-        if self.at == "event":
-            series = [found[name].typed.alias(text) for text, name in names.items()]
-            return pl.DataFrame(series, height=columns.layout.records)
-        series = []
-        for text, name in names.items():
-            if isinstance(name, str) and name != "@scope":
-                series.append(columns.session_fact(name))
-            else:
-                series.append(found[name].typed_at(self._last_record(name)).alias(text))
-        return pl.DataFrame(series, height=len(columns.sessions))
-
-    def session_index(self) -> pl.Series:
-        if self.at == "event":
-            return self._columns.layout.session_index
-        return pl.int_range(len(self._columns.sessions), dtype=pl.UInt32, eager=True)
-
-    def readable(self) -> pl.Series:
-        """A session that was left out is no case."""
-        return self.session_index().is_in(self._columns.layout.sessions_read)
-
-    def places(self, rows: pl.Series, texts: Sequence[str]) -> pl.DataFrame:
-        """At the ending, a session's line is the last that set one of these paths."""
-        columns = self._columns
-        if self.at == "event":
-            return columns.layout.places(rows)
-        names = [name for name in map(name_of, texts) if _source(name)]
-        setting = [columns.layout.lines.gather(self._last_record(name)) for name in names]
-        endings = [overview.ending_line for overview in columns.corpus.overviews()]
-        latest = pl.max_horizontal(*setting, pl.lit(None, pl.Int64))
-        line = pl.select(line=pl.coalesce(latest, pl.Series(endings, dtype=pl.Int64))).to_series()
-        return pl.DataFrame([columns.layout.names, line])[rows]
-
-    def _last_record(self, name: ColumnName) -> pl.Series:
-        """For each session, the index of the last record with the path's top-level key."""
-        source = _source(name)
-        assert source is not None
-        if source not in self._last_records:
-            self._last_records[source] = self._columns.layout.last(self._columns.has(source))
-        return self._last_records[source]
-
-
-def _source(name: ColumnName) -> ColumnName | None:
-    """What a record must carry to set this value. None for a fact of the whole session."""
-    if isinstance(name, str):
-        return name if name == "@scope" else None
-    return name[:1]
-
 
 Rule = pl.Expr | str
 
-_STEP = r'\.[\w$]+|\.\*|\[\]|\["(?:[^"\\]|\\.)*"\]'
-# A literal or a quoted name, which stay; or a bare path, which SQL would take for a table's column.
+_STEP = r"""\??\.[\w$]+|\.\*|\[(?:"(?:[^"\\]|\\.)*"|'[^']*'|\d*)\]"""
 _TOKEN = re.compile(
-    r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`"""
-    rf"|(?<![\w.])(?P<path>@\w+|\.?[A-Za-z_$][\w$]*(?:{_STEP})+|\.[A-Za-z_]\w*)"
+    r"""(?P<text>'(?:[^']|'')*')|(?P<quoted>"(?:[^"]|"")*"|`[^`]*`)|(?P<comment>--[^\n]*)"""
+    # SQL would take a bare path for a column of a table, and a hyphen for a minus.
+    rf"|(?<![\w.])(?P<word>(?:[@$.]?[^\W\d]|\$)[\w$]*(?:{_STEP})*)"
+    r"(?P<hyphen>-(?!-)[\d.-]*[^\W\d][\w.-]*)?"
 )
-_DOUBLE_QUOTED_OPERAND = re.compile(r'(?:=|<>)\s*"([^"]*)"')
-_ENDING_OPERAND = re.compile(r"""(?i)@ending"?\s*(?:=|<>|!=|(?:not\s+)?in)\s*('[^']*'|\([^)]*\))""")
+_NOTHING = r"(?:null|undefined)\b"
+_STRICTLY_NOTHING = re.compile(rf"(?i)[=!]==\s*{_NOTHING}|\b{_NOTHING}\s*[=!]==")
+_TYPESCRIPT = [
+    (rf"(?i)(?:!=|<>)\s*{_NOTHING}", " IS NOT NULL"),
+    (rf"(?i)(?<![<>])==?\s*{_NOTHING}", " IS NULL"),
+    (r"!==", " IS DISTINCT FROM "),
+    (r"===?", "="),
+    (r"&&", " AND "),
+    (r"\|\|", " OR "),
+    (r"!!", ""),
+    (r"!(?![=~])", " TRUE IS DISTINCT FROM "),  # unlike NOT, this is true where the path is absent
+]
+_EQUALITY = re.compile(r"==|!=|is_in|sql_eq|list\.contains")
+_OPERAND = re.compile(r"""(?i)(?:=|<>|\blike\b|\bin\s*\(|,)\s*["`]?([^\W\d][^"`'(),=<>!&|\s]*)""")
+_METHOD = re.compile(r"\.(?:includes|startsWith|endsWith|some|every|test|match)\s*\(|\.length\b")
 
 
-def expression(rule: Rule) -> pl.Expr:
+def expression(rule: Rule, *, absent_differs: bool = False) -> pl.Expr:
+    """With `absent_differs`, `!=` is true where the path is absent or null, as in TypeScript."""
     if isinstance(rule, pl.Expr):
         return rule
     if not isinstance(rule, str):
         raise TraceError(f"A rule is a polars expression or SQL text, not a {type(rule).__name__}.")
-    sql = _TOKEN.sub(lambda token: sql_name(token["path"]) if token["path"] else token[0], rule)
-    try:
-        if re.search(r"(?i)\bselect\b", _TOKEN.sub("", sql)):
-            raise TraceError(f"{rule!r} is a query. A rule is one condition.")
-        return pl.sql_expr(sql)
-    except pl.exceptions.PolarsError as error:
+    hidden: list[str] = []  # texts and paths, which the rewriting of operators must not touch
+
+    def hide(token: re.Match[str]) -> str:
+        word = token["word"]
+        if token["hyphen"]:
+            raise TraceError(
+                f"{token[0]} has a hyphen, so it needs quotes: {sql_value(token[0])} for a value, "
+                f"or {sql_name(token[0])} for a path. To subtract, put spaces around the minus."
+            )
+        if token["comment"] or (word and re.fullmatch(r"\w+", word)):
+            return word or ""
+        hidden.append(sql_name(word.replace("?.", ".")) if word else token[0])
+        return f"\0{len(hidden) - 1}\0"
+
+    sql = _TOKEN.sub(hide, rule.replace("\0", ""))
+    if re.search(r"(?i)\bselect\b", sql):
+        raise TraceError(f"{rule!r} is a query. A rule is one condition.")
+    if _STRICTLY_NOTHING.search(sql):
         raise TraceError(
-            f"{rule!r} is not a rule: {_first_line(error)}. "
-            "An example: rate_limit_info.status = 'rejected' AND @agent = 'claude-code'"
-        ) from None
+            f"{rule!r}: a rule cannot tell null from absent. Write `== null` or `!= null`, which "
+            "cover both. `cooccur` counts the two apart."
+        )
+    for pattern, meaning in _TYPESCRIPT:
+        sql = re.sub(pattern, meaning, sql)
+    if absent_differs:
+        sql = sql.replace("!=", " IS DISTINCT FROM ")
+    sql = re.sub(r"\0(\d+)\0", lambda number: hidden[int(number[1])], sql)
+    try:
+        # Without the brackets, SQL takes a word that is left over for a name of the result.
+        return pl.sql_expr(f"({sql})")
+    except pl.exceptions.PolarsError as error:
+        problem = _first_line(error)
+        if problem.startswith("unable to parse"):
+            problem = "check for a missing AND or OR, bracket or quote"
+        advice = advice_on(rule, problem) or (
+            " An example: rate_limit_info.status = 'rejected' AND @agent = 'claude-code'"
+        )
+        raise TraceError(f"{rule!r} is not a rule: {problem}.{advice}") from None
+
+
+def advice_on(rule: Rule | None, problem: str) -> str:
+    """Return a sentence on the habit that may have caused this problem, or nothing."""
+    if not isinstance(rule, str):
+        return ""
+    if _METHOD.search(rule):
+        return (
+            " JavaScript's methods do not work here: use LIKE '%word%', LENGTH(path), "
+            "or ARRAY_CONTAINS(path[], 'value')."
+        )
+    for word in _OPERAND.findall(rule):
+        if problem.startswith((f"{word.partition('-')[0]} ", f"unsupported function '{word}'")):
+            return _quoting_advice(word)
+    return ""
+
+
+def _quoting_advice(word: str) -> str:
+    return f" A word in no quotes or in double quotes is a path. A value is {sql_value(word)}."
 
 
 def paths_in(*rules: pl.Expr) -> list[str]:
     return list(dict.fromkeys(name for rule in rules for name in rule.meta.root_names()))
 
 
-def evaluate(cases: Cases, **given: Rule | None) -> list[pl.Series]:
-    """Each rule's outcome for each case. Null counts as false, and no rule as true."""
-    for rule in given.values():
-        _check_endings(rule)
-    rules = {role: pl.lit(True) if r is None else expression(r) for role, r in given.items()}
-    try:
-        frame = cases.frame(paths_in(*rules.values()))
-    except TraceError as error:
-        sql = " ".join(rule for rule in given.values() if isinstance(rule, str))
-        for text in _DOUBLE_QUOTED_OPERAND.findall(sql):
-            if text in str(error):
-                advice = f"In SQL, double quotes name a path. A value is {sql_value(text)}."
-                raise TraceError(f"{error} {advice}") from None
-        raise
-    readable = cases.readable()
-    return [_outcome(frame, role, rule) & readable for role, rule in rules.items()]
-
-
-def _check_endings(rule: Rule | None) -> None:
-    """Other values may just be missing from these traces, but the endings are a fixed list."""
-    endings = get_args(Ending)
-    for compared in _ENDING_OPERAND.findall(rule) if isinstance(rule, str) else ():
-        for value in re.findall(r"'([^']*)'", compared):
-            if value not in endings:
-                raise TraceError(f"{value!r} is no ending. They are: {', '.join(endings)}.")
-
-
-def _outcome(frame: pl.DataFrame, role: str, rule: pl.Expr) -> pl.Series:
+def outcome(frame: pl.DataFrame, role: str, rule: pl.Expr) -> pl.Series:
+    """Evaluate the rule on each row. Null counts as false."""
     dtypes = {name: frame[name].dtype for name in paths_in(rule)}
     types = ", ".join(f"{name} is {dtype}" for name, dtype in dtypes.items())
+    advice = " To test that a path has a value, write `path != null`."
     try:
-        outcome = frame.with_columns(rule.alias("#outcome"))["#outcome"]
+        found = frame.with_columns(rule.alias("#outcome"))["#outcome"]
     except pl.exceptions.PolarsError as error:
-        message = f"`{role}` cannot be evaluated: {_first_line(error)} ({types})."
         if pl.List in dtypes.values():
-            message += " Test a list with ARRAY_CONTAINS(path, value), or .list.contains(value)."
-        raise TraceError(message) from None
-    if outcome.dtype not in (pl.Boolean, pl.Null):
+            advice = " Test a list with ARRAY_CONTAINS(path, value), or .list.contains(value)."
+        elif "compare" in str(error) or "is_in" in str(error):
+            advice = " Compare a String with a value in single quotes, and a number with a number."
         raise TraceError(
-            f"`{role}` gives {outcome.dtype}, not true or false ({types}). "
-            "Compare it with a value, or test it with IS NOT NULL."
+            f"`{role}` cannot be evaluated: {_first_line(error)} ({types}).{advice}"
+        ) from None
+    if found.dtype not in (pl.Boolean, pl.Null):
+        raise TraceError(f"`{role}` gives {found.dtype}, not true or false ({types}).{advice}")
+    return found.cast(pl.Boolean).fill_null(False).alias(role)
+
+
+def missing_values(columns: Columns, rule: pl.Expr) -> Iterator[str]:
+    """Yield a note on each value that the rule looks for and that never occurs at its path.
+
+    Raise if a comparison is wrong on any traces.
+    """
+    for path, other in _comparisons(rule):
+        values = _values_at(columns, path)
+        if other.meta.is_column():
+            if (word := other.meta.output_name()) in map(label_of, values.unique()):
+                raise TraceError(
+                    f"{word} is both a path and a value of {path}.{_quoting_advice(word)} "
+                    f"For the path, write .{word}"
+                )
+            continue
+        given = pl.select(other).to_series().to_list()[0]
+        for value in given if isinstance(given, list) else [given]:
+            value = float(value) if isinstance(value, Decimal) else value
+            if note := _check_value(path, value, values):
+                yield note
+
+
+def _check_value(path: str, value: Any, values: pl.Series) -> str | None:
+    if value is None:
+        raise TraceError(f"Nothing equals null in SQL. Write {path} IS NULL, or IS NOT NULL.")
+    if path == "@ending" and value not in (endings := get_args(Ending)):
+        raise TraceError(f"{value!r} is no ending. They are: {', '.join(endings)}.")
+    found = values.drop_nulls().unique().to_list()
+    if isinstance(value, bool) and found and {"true", "false"}.isdisjoint(map(label_of, found)):
+        raise TraceError(
+            f"{path} is {values.dtype}, not true or false. Compare it with a value or with null."
         )
-    return outcome.cast(pl.Boolean).fill_null(False).alias(role)
+    if value in found or label_of(value) in map(label_of, found):
+        return None
+    return explain_missing(value, path, values)
+
+
+def _values_at(columns: Columns, path: str) -> pl.Series:
+    if path in FACTS and path != "@scope":
+        return columns.session_fact(path)
+    column = columns[name_of(path)]
+    return column.typed.explode() if column.plural else column.typed
+
+
+def _comparisons(rule: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
+    """Yield each path that is tested for equality, with the literal or path on the other side."""
+    waiting = [rule]
+    for node in waiting:
+        waiting += (sides := node.meta.pop())
+        if len(sides) != 2 or not all(s.meta.is_column() or s.meta.is_literal() for s in sides):
+            continue
+        if _EQUALITY.search(str(node).replace(str(sides[0]), "").replace(str(sides[1]), "")):
+            for side, other in (sides, sides[::-1]):
+                if side.meta.is_column():
+                    yield side.meta.output_name(), other
 
 
 def sql_name(path: str) -> str:

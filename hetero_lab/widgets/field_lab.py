@@ -12,7 +12,7 @@ from hetero_lab.widgets.labels import PAGE
 if TYPE_CHECKING:
     import polars as pl
 
-    from hetero_lab.fields.rules import At
+    from hetero_lab.fields.audit import At
 
 _COMPLETIONS = 30
 
