@@ -114,6 +114,14 @@ def _is_resumed(run: Run) -> bool | None:
     return resumed if resumed or run.reading.agent.transport is None else None
 
 
+def _naming_its_file(finding: Finding, session: Session) -> Finding:
+    """A transcript's lines count on through the files of its subagents."""
+    path, line = session.place_of(finding.line or 0)
+    if path == session.path:
+        return finding
+    return finding._replace(message=f"{finding.message} This is line {line} of {path}.")
+
+
 class Analysis:
     """Feed it with `read` while a file grows, then `finish`. You can `judge` at any time.
 
