@@ -1,4 +1,4 @@
-"""The command line, as a process."""
+"""These tests run the command line as a process."""
 
 import csv
 import io
@@ -230,7 +230,9 @@ def test_output_is_utf_8_in_any_locale():
 
 
 def test_the_page_lists_every_command_with_its_options():
-    rows = re.findall(r"^\| `hetero-lab (\w+)(.*)", PAGE.read_text("utf-8"), re.MULTILINE)
+    page = PAGE.read_text("utf-8")
+    shared = " ".join(re.findall(r"(?m)^\| (`--.*?) \|", page))
+    rows = re.findall(r"(?m)^\| `hetero-lab (\w+)(.*)", page.replace("[Load options]", shared))
     documented = {name: set(re.findall(r"`(--[\w-]+)", rest)) for name, rest in rows}
     assert documented == {
         name: {
