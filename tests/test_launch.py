@@ -72,7 +72,7 @@ def test_the_first_screen_is_this_trace_with_no_click(browser, tmp_path):
         expect(root.locator(".hl-session")).to_contain_text(HEALTHY.name)
         expect(root.locator(".hl-headline")).to_be_in_viewport()
         expect(root).to_be_focused()
-        expect(root).to_be_in_viewport(ratio=0.6)
+        expect(root).to_be_in_viewport(ratio=0.95)
         assert root.bounding_box()["width"] > 1150
         assert "ending-wrong" not in page.content()  # the stored verdict of the samples
         expect(page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)

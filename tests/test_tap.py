@@ -196,3 +196,40 @@ def test_load_finds_the_latest_run(tapped, monkeypatch):
     monkeypatch.chdir(tapped.project)
     columns = ["agent", "lines", "steps", "tool_calls", "ending", "exit_code", "verdict"]
     assert hl.load().sessions[columns].equals(hl.load(played).sessions[columns])
+
+
+def test_the_workbench_follows_a_run(tapped):
+    def print_lines(part):
+        file = sample("parallel-tools") / "stdout.jsonl"
+        app.stdin.write(
+            f"os.write(1, b''.join(list(open({str(file)!r}, 'rb'))[{part}]))\n".encode()
+        )
+
+    with subprocess.Popen([tapped.path], stdin=PIPE, stdout=PIPE, bufsize=0) as app:
+        print_lines(":1")
+        app.stdout.readline()
+        workbench = hl.load(tapped.root).explore(follow=True)
+        print_lines("1:")
+        app.communicate(b"sys.exit()\n")
+    workbench.catch_up()
+    workbench.line = 270
+    assert workbench.record["type"] == "result"
+
+
+def test_ctrl_c_in_a_terminal_reaches_the_cli_once(tapped):
+    terminal, device = os.openpty()
+    options = {"env": tapped.env, "preexec_fn": lambda: os.login_tty(device)}
+    with (
+        subprocess.Popen([tapped.path, "--json"], **options) as app,
+        open(terminal, "rb", 0) as screen,
+    ):
+        os.write(terminal, b"say(6 * 7)\n")
+        while b"42" not in screen.readline():
+            pass
+        os.write(terminal, b"\x03")
+        while b"SIGINT" not in screen.readline():
+            pass
+        os.write(terminal, b"sys.exit(9)\n")
+        assert app.wait(timeout=30) == 9
+    os.close(device)
+    assert tapped.file("stdout.jsonl").read_bytes() == b"42\nSIGINT\n"

@@ -92,6 +92,8 @@ def run(cli: str, root: str, agent: str, lc_ctype: str, *args: str) -> NoReturn:
     argv, folder = [cli, *args], None
     if _is_run(args):
         with suppress(OSError):  # then the run goes on without a trace
+            for stream in (0, 1, 2):
+                os.fstat(stream)  # a closed stream cannot be copied
             meta = {"command": cli, "args": args, "cwd": os.getcwd()}
             meta |= {"agentType": agent} if agent else {}
             if resumed := re.search(_RESUMED, "\0".join(args)):

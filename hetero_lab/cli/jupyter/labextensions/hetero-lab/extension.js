@@ -16,8 +16,7 @@
       cursor: pointer;
     }
     ${SAVED} .jp-Cell-outputWrapper > * { opacity: 0.6; }
-    :not(.hl-show-saved)${SAVED} .jp-Cell-outputWrapper > * { display: none; }
-    .hl-workbench-cell { --hl-height: calc(100vh - 130px); }`;
+    :not(.hl-show-saved)${SAVED} .jp-Cell-outputWrapper > * { display: none; }`;
 
   let hasUserActed = false; // from then on, the focus and the scroll position are the user's
   for (const kind of ["keydown", "pointerdown"]) {
@@ -48,7 +47,6 @@
     const isOurs = (cell) => cell.model.type === "code" && sourceOf(cell).trim() === config.cell;
     const cell = notebook.widgets.find(isOurs);
     if (!cell) return;
-    cell.addClass("hl-workbench-cell");
     if (!hasUserActed) {
       notebook.mode = "command";
       notebook.activeCellIndex = notebook.widgets.indexOf(cell);
@@ -65,9 +63,7 @@
       const workbench = cell.node.querySelector(".hl-root");
       if (!workbench) return;
       observer.disconnect();
-      if (hasUserActed) return;
-      workbench.scrollIntoView({ block: "start" });
-      workbench.focus({ preventScroll: true });
+      if (!hasUserActed) workbench.focus({ preventScroll: true });
     });
     observer.observe(cell.node, { childList: true, subtree: true });
   }
@@ -84,7 +80,7 @@
       notebooks.widgetAdded.connect((_, panel) => {
         markSavedOutputs(panel);
         if (panel.context.path !== config.notebook) return;
-        app.restored.then(() => app.shell.collapseLeft());
+        if (!hasUserActed) app.restored.then(() => app.shell.collapseLeft());
         runWorkbench(panel, NotebookActions);
       });
     },
