@@ -21,7 +21,8 @@ from hetero_lab.lobehub.exports import Rows
 from hetero_lab.lobehub.row_checks import StoredRun, check_rows
 from hetero_lab.lobehub.rows import ToolRows
 from hetero_lab.pipeline.analysis import Analysis
-from hetero_lab.pipeline.loading import Request
+from hetero_lab.pipeline.corpus import Corpus
+from hetero_lab.pipeline.setup import LoadOptions
 
 IS_FULL = bool(os.environ.get("HETERO_LAB_ALL_MUTANTS"))
 MUTANTS_PER_TRACE = 1000 if IS_FULL else 25
@@ -196,7 +197,7 @@ HARMLESS = [deepcopy, renamed, decorated, reformatted, older_shape, without_prov
 
 
 def judge_of(folder):
-    corpus = Request([str(folder)], now="2026-01-01T00:00:00Z").open()
+    corpus = Corpus.open(LoadOptions([str(folder)], now="2026-01-01T00:00:00Z"))
     analysis = Analysis.whole(corpus.sessions[0], corpus.setup)
     (judged,) = analysis.judged
     earlier = [finding for finding in judged.findings if finding.layer != "persistence"]
@@ -283,7 +284,7 @@ def test_a_missing_message_is_one_finding(tmp_path):
 
 @pytest.mark.parametrize("name", ["codex-shell-steps", "subagents-parallel", "task-tools"])
 def test_no_page_of_a_topic_is_a_fault(tmp_path, name):
-    corpus = Request([str(sample(name))]).open()
+    corpus = Corpus.open(LoadOptions([str(sample(name))]))
     analysis = Analysis.whole(corpus.sessions[0], corpus.setup)
     (judged,) = analysis.judged
     rows = list(judged.run.executor.messages.values())

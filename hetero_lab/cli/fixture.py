@@ -1,8 +1,8 @@
-"""`fixture`."""
+"""This is the `fixture` command."""
 
 import re
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,9 +10,13 @@ from hetero_lab._util.errors import TraceError
 from hetero_lab.cli import options
 from hetero_lab.cli.output import print_text
 
+if TYPE_CHECKING:
+    from hetero_lab.pipeline.setup import LoadOptions
 
+
+@options.loading()
 def fixture(
-    paths: options.PathsArgument = None,
+    load: "LoadOptions",
     finding: Annotated[
         str | None, typer.Option(metavar="CODE", help="Which finding. By default, the first error.")
     ] = None,
@@ -28,23 +32,15 @@ def fixture(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier fixture in DIR.")
     ] = False,
-    adapted: options.AdaptedOption = None,
-    rows: options.RowsOption = None,
-    adapter: options.AdapterOption = None,
-    adapter_cmd: options.AdapterCommandOption = None,
-    reducer: options.ReducerOption = None,
-    now: options.NowOption = None,
-    agent: options.AgentOption = None,
 ) -> None:
     """Write a minimal scrubbed trace that still shows a finding, and a failing test."""
     from hetero_lab.fixtures.fixture import write_fixture
-    from hetero_lab.pipeline.loading import Request
+    from hetero_lab.pipeline.corpus import Corpus
 
     span = None if lines is None else _span(lines)
-    request = Request(paths or None, adapted, rows, adapter, adapter_cmd, reducer, now, agent)
     say = partial(typer.echo, err=True)
     written = write_fixture(
-        request, request.open(), finding, out, line=line, lines=span, overwrite=overwrite, say=say
+        load, Corpus.open(load), finding, out, line=line, lines=span, overwrite=overwrite, say=say
     )
     print_text(repr(written))
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from hetero_lab._util.limits import room_for_nesting
 from hetero_lab._util.values import Object, as_object, as_text, cut, dumps, excerpt, objects_in
-from hetero_lab.checks.finding import Code, Finding, Severity, name_call
-from hetero_lab.lobehub.exports import Part, Rows, message_id_of
+from hetero_lab.checks.finding import Code, Finding, Severity
+from hetero_lab.lobehub.exports import Part, Rows
 from hetero_lab.lobehub.persistence.executor import Executor
 from hetero_lab.lobehub.row_contents import Contents, Difference
 from hetero_lab.lobehub.rows import Message, Pairing, ToolRows, text_of
 from hetero_lab.shown.events import TurnEnd
 from hetero_lab.shown.match import Match
-from hetero_lab.wire.facts import MAIN, Call, Ending, Facts
+from hetero_lab.wire.facts import MAIN, Ending
 from hetero_lab.wire.outcome import Exit
 
 TOOL_ROW_MISSING = Code(
@@ -664,129 +664,3 @@ def _quoted(value: Any, start: int = 0) -> str:
     text = value if isinstance(value, str) else dumps(value)
     text = "…" + text[start:] if start else text
     return excerpt(text) if isinstance(value, str) else cut(text, 80)
-
-
-class RowOrigin(NamedTuple):
-    scope: str
-    line: int
-
-
-def origins_of(rows: Rows, tool_rows: ToolRows, facts: Facts) -> dict[str, RowOrigin]:
-    """Where on the wire each row comes from, as far as the rows tell."""
-    steps = {step.message_id: step for step in facts.steps if step.message_id}
-    listing = {row: facts.calls[id].step for row, id in tool_rows.entries if id in facts.calls}
-    origins: dict[str, RowOrigin] = {}
-    for row_id, row in rows.messages.items():
-        if call := facts.calls.get(tool_rows.call_of.get(row_id, "")):
-            origins[row_id] = RowOrigin(call.step.scope, call.line)
-        elif step := steps.get(message_id_of(row) or "") or listing.get(row_id):
-            origins[row_id] = RowOrigin(step.scope, step.first_line)
-    # A subagent's prompt and its closing report name no message, but their neighbours do.
-    for row_id, row in rows.messages.items():
-        parent = rows.messages.get(as_text(row.get("parentId")) or "")
-        if parent is None or row.get("role") != "assistant":
-            continue
-        if row_id in origins and parent.get("role") == "user":
-            origins.setdefault(parent["id"], origins[row_id])
-        elif parent["id"] in origins and parent.get("threadId"):
-            origins.setdefault(row_id, origins[parent["id"]])
-    return origins
-
-
-class LostWrite(NamedTuple):
-    row_id: str
-    fields: list[str]
-    line: int | None
-
-
-@dataclass(frozen=True)
-class RowEvidence:
-    match: Match
-    rows: Rows
-    tool_rows: ToolRows
-    lost_writes: Sequence[LostWrite]
-    blamed: set[str | None]  # calls that an earlier layer has already broken
-    cut_short: set[str]  # calls whose last events the app may have dropped
-
-
-def check_persistence(evidence: RowEvidence) -> Iterator[Finding]:
-    tool_rows = evidence.tool_rows
-    for call_id in evidence.match.shown.announcements:
-        call = evidence.match.facts.calls.get(call_id)
-        if call is None or call_id in evidence.blamed:
-            continue
-        if row := tool_rows.row_of.get(call_id):
-            yield from _link_broken(evidence, call, row)
-            if call_id not in evidence.cut_short:
-                yield from _row_unfilled(evidence, call, row)
-        elif tool_rows.should_have(call) and call_id not in evidence.cut_short:
-            message = f"The {name_call(call)} is announced, but has no tool row."
-            yield TOOL_ROW_MISSING.at(call.line, message, call_id=call_id)
-    yield from _subagent_row_in_main(evidence)
-    yield from _write_lost(evidence.lost_writes)
-
-
-def _link_broken(evidence: RowEvidence, call: Call, row: Object) -> Iterator[Finding]:
-    rows, parent_id = evidence.rows, as_text(row.get("parentId"))
-    entry = evidence.tool_rows.entries.get((parent_id, call.id))
-    if "parent links" in rows.lacks:
-        return
-    if entry is None:
-        lister = evidence.tool_rows.lister_of.get(call.id)
-        if parent_id is None:
-            fault = "it has no parentId"
-        elif parent_id in rows.messages:
-            fault = f"its parent {parent_id} does not list it in tools[]"
-        elif lister:
-            fault = f"its parent is {parent_id}, not {lister}, which lists it in tools[]"
-        elif rows.has_every_row:
-            fault = f"its parent {parent_id} does not exist"
-        else:
-            return
-        message = f"Row {row['id']} holds the {name_call(call)}, but {fault}."
-        yield TOOL_ROW_ORPHAN.at(call.line, message, call_id=call.id)
-    elif (link := entry.get("result_msg_id")) != row["id"]:
-        state = f"points to {link}" if link else "has no result_msg_id"
-        yield RESULT_LINK_MISSING.at(
-            call.line,
-            f"In tools[] of {parent_id}, the {name_call(call)} {state}; its row is {row['id']}.",
-            call_id=call.id,
-        )
-
-
-def _row_unfilled(evidence: RowEvidence, call: Call, row: Object) -> Iterator[Finding]:
-    results = evidence.match.shown.results.get(call.id)
-    content = as_text(results[-1].event.content) or "" if results else ""
-    if content.strip() and not row.get("content"):
-        yield TOOL_ROW_UNFILLED.at(
-            call.result_line or call.line,
-            f"Row {row['id']} of the {name_call(call)} is empty, although its tool_result "
-            f"says {excerpt(content)}.",
-            call_id=call.id,
-        )
-
-
-def _subagent_row_in_main(evidence: RowEvidence) -> Iterator[Finding]:
-    match, rows = evidence.match, evidence.rows
-    if "subagents" in rows.lacks or match.misplaced or len(match.scopes) == 1:
-        return
-    strays: dict[str, list[tuple[Object, RowOrigin]]] = {}
-    for row_id, origin in origins_of(rows, evidence.tool_rows, match.facts).items():
-        if origin.scope != MAIN and not rows.messages[row_id].get("threadId"):
-            strays.setdefault(origin.scope, []).append((rows.messages[row_id], origin))
-    for scope, ((row, origin), *_) in strays.items():
-        yield SUBAGENT_ROW_IN_MAIN.at(
-            origin.line,
-            f"The {row.get('role')} row {row['id']} belongs to subagent {scope}, but has "
-            "no threadId, so it shows in the main conversation.",
-            call_id=evidence.tool_rows.call_of.get(row["id"]),
-        )
-
-
-def _write_lost(lost_writes: Sequence[LostWrite]) -> Iterator[Finding]:
-    for row_id, fields, line in {lost.row_id: lost for lost in lost_writes}.values():
-        yield WRITE_LOST.at(
-            line,
-            f"The update of {', '.join(fields)} on {row_id} runs before that row exists, "
-            "so it is lost from the database.",
-        )
