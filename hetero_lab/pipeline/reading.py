@@ -36,7 +36,6 @@ class Reading:
         self.last_lines: list[int | None] = []  # of each run
         self.records = 0
         self._meta = session.meta | ({"agentType": agent_type} if agent_type else {})
-        self.agent: Agent = identify(self._meta, [])
         self._flawed: list[FlawedLine] = []
         self._framing = RecordReader()
         self._unidentified: list[Records] = []
@@ -49,6 +48,11 @@ class Reading:
         for _ in reading.read_all():
             pass
         return reading
+
+    @cached_property
+    def agent(self) -> Agent:
+        """Until the first events have been read, `meta.json` alone says."""
+        return identify(self._meta, [])
 
     @property
     def lines(self) -> int:

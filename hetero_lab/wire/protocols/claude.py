@@ -21,7 +21,6 @@ from hetero_lab.wire.reader import WireReader, text_and_attachments
 
 _QUIET_EVENTS = ("content_block_start", "content_block_stop", "message_stop", "ping")
 _ERROR_TEXTS = ("API Error", "Not logged in")
-_VOICES: tuple[tuple[str, Voice], ...] = (("thinking", "reasoning"), ("text", "text"))
 
 
 class ClaudeReader(ClaudeTurns):
@@ -57,6 +56,16 @@ class ClaudeReader(ClaudeTurns):
     def _on_event(self, line: int, value: Object) -> bool | None:
         kind = value.get("type")
         if kind == "stream_event":
+            try:  # most lines are deltas, so these take the fewest steps
+                event, scope = value["event"], value.get("parent_tool_use_id") or MAIN
+                if event["type"] == "content_block_delta":
+                    step, delta = self._streaming[scope], event["delta"]
+                    step.last_line = line
+                    if "partial_json" not in delta:
+                        self._on_delta(line, step, delta)
+                    return None
+            except (KeyError, TypeError):
+                pass
             self._on_stream_event(line, value)
         elif kind == "system":
             if value.get("subtype") != "thinking_tokens":
@@ -84,12 +93,10 @@ class ClaudeReader(ClaudeTurns):
         scope = scope_of(value) if value.get("parent_tool_use_id") else MAIN
         step = self._streaming.get(scope)
         if kind == "content_block_delta":
-            delta = event.get("delta")
-            if isinstance(delta, dict) and "partial_json" not in delta:
-                for key, voice in _VOICES:
-                    if key in delta and (text := delta[key]) and isinstance(text, str):
-                        step = step or self._begin_stream(scope, None, line)
-                        self._delta(step, voice, step, line, text)
+            delta = as_object(event.get("delta"))
+            if delta.get("text") or delta.get("thinking"):  # its message_start is lost
+                step = step or self._begin_stream(scope, None, line)
+                self._on_delta(line, step, delta)
         elif kind == "message_start":
             message = as_object(event.get("message"))
             step = self._begin_stream(scope, as_text(message.get("id")), line)
@@ -107,6 +114,13 @@ class ClaudeReader(ClaudeTurns):
         if step:
             step.last_line = line
         return None
+
+    def _on_delta(self, line: int, step: Step, delta: Object) -> None:
+        if "thinking" in delta:
+            if (text := delta["thinking"]) and type(text) is str:
+                self._delta(step, "reasoning", step, line, text)
+        elif "text" in delta and (text := delta["text"]) and type(text) is str:
+            self._delta(step, "text", step, line, text)
 
     def _begin_stream(self, scope: str, message_id: str | None, line: int) -> Step:
         step = self._by_message.get((scope, message_id)) if message_id else None
@@ -159,7 +173,7 @@ class ClaudeReader(ClaudeTurns):
         scope, message = scope_of(value), as_object(value.get("message"))
         step = self._step_of(scope, as_text(message.get("id")), line)
         is_streamed = step in self._started
-        echoed = usage_of(line, message.get("usage"))
+        echoed = (is_streamed and step.echoed) or usage_of(line, message.get("usage"))
         if not is_streamed and step.message_id and step.first_line < line:
             # All the lines of one message echo the input tokens of its request.
             tokens = [usage.input_tokens for usage in (echoed, step.echoed) if usage]
