@@ -316,6 +316,22 @@ def test_a_success_that_did_not_do_the_work(load, events, found):
     assert raw(load(*events, assistant("m1", "Hi."), result("Hi."))) == ([found] if found else [])
 
 
+def test_a_success_that_ends_on_an_error_or_in_mid_sentence(load):
+    text = "API Error: 500"
+    ended = load(init(), assistant("m1", text, error="server_error"), result(text))
+    assert raw(ended) == [("work-undone", 3)]
+    cut = load(init(), assistant("m1", "The"), result("The", stop_reason="max_tokens"))
+    assert raw(cut) == [("work-undone", 3)]
+
+
+def test_a_late_item_opens_no_turn_but_one_of_a_new_turn_does(load):
+    first = (HANDSHAKE, begins(), says("One."), total(10, 10), ends())
+    assert load(*first, says("Late.")).turns["ending"].to_list() == ["completed"]
+    second = says("Two.")
+    second["params"]["turnId"] = "u2"
+    assert load(*first, second, ends("u2")).turns["first_line"].to_list() == [2, 6]
+
+
 def test_a_success_without_a_model_message(load):
     assert raw(load(init(), result("", num_turns=0))) == [("work-undone", 2)]
     assert raw(load(init(), result("", num_turns=0, local_command="clear"))) == []
@@ -337,6 +353,14 @@ def test_damage_that_leaves_too_little_is_an_error(load, name):
     renamed = [e if at % 3 == 0 else e | {"type": "new"} for at, e in enumerate(events)]
     for damaged in (torn, renamed):
         assert ("session-unreadable", 2) in raw(load(*damaged))
+        assert load(*damaged).sessions["verdict"].item() != "holds"
+
+
+def test_a_flood_of_a_new_kind_is_an_error_only_if_no_run_is_left(load):
+    flood = [{"type": "heartbeat"}] * 9
+    assert load(init(), *flood, result()).sessions["verdict"].item() == "broken"
+    whole = load(init(), *flood, assistant("m1", "Hi."), result("Hi."))
+    assert whole.sessions["verdict"].item() == "not checked"
 
 
 def test_like_findings_are_folded(load):

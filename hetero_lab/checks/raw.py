@@ -1,13 +1,13 @@
 """The CLI's own output, judged against its protocol."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hetero_lab._util.values import excerpt
-from hetero_lab.checks.finding import Code, Finding, name_call, name_step
+from hetero_lab.checks.finding import Code, Finding, also_at, folded, name_call, name_step
 from hetero_lab.sources.framing import Flaw
-from hetero_lab.wire.facts import Call, Ending, Facts, HostRequest, Turn
+from hetero_lab.wire.facts import Call, Ending, Facts, HostRequest
 from hetero_lab.wire.outcome import Exit
 
 SESSION_UNREADABLE = Code(
@@ -144,12 +144,10 @@ _NOTICES = {
     "denied": PERMISSION_DENIED,
     "context": RUN_CONTEXT,
 }
-_LINES_LISTED = 5
-_CALLS_APART = 3  # up to so many like findings stay apart, so that each call has its own
 _HOST_HINT = (
     "The CLI waits for ever. Answer every request, also after the user has left or pressed Stop."
 )
-_UNENDED: tuple[Ending, ...] = ("cut_off", "running", "resume_failed", "failed")
+_UNENDED: tuple[Ending, ...] = ("cut_off", "running", "resume_failed")
 _HOST_SIGNALS = (129, 130, 137, 143)  # exit codes after SIGHUP, SIGINT, SIGKILL and SIGTERM
 
 
@@ -161,7 +159,7 @@ class FlawedLine(NamedTuple):
 
 
 def check_lines(flawed: Sequence[FlawedLine]) -> Iterator[Finding]:
-    return _folded(_flawed_lines(flawed))
+    return folded(_flawed_lines(flawed))
 
 
 def check_side_files(problems: Mapping[str, str]) -> Iterator[Finding]:
@@ -172,9 +170,13 @@ def check_run(
     facts: Facts, ending: Ending, exit: Exit, last_line: int | None, *, resumed: bool
 ) -> Iterator[Finding]:
     """The reader of `facts` must have been settled."""
+    unreadable = list(_unreadable(facts))
+    if any(found.severity == "error" and found.cause != "another-agent" for found in unreadable):
+        yield from unreadable  # all else that is wrong follows from this
+        return
     open_calls = _open_calls(facts)
     findings = [
-        *_unreadable(facts),
+        *unreadable,
         *_broken_joins(facts),
         *_no_ending(facts, ending, exit, last_line, open_calls),
         *_ending_contradicts(facts, exit),
@@ -186,10 +188,11 @@ def check_run(
             for kind, line, text, call_id, cause in facts.notices
         ),
     ]
-    for finding in _folded(findings):
-        yield finding._replace(hint=facts.hints.get(finding.code, finding.hint))
+    for finding in folded(findings):
+        hint = facts.hints.get(finding.code)
+        yield finding._replace(hint=hint) if hint else finding
     for kind, lines in facts.unknown.items():
-        message = f"{excerpt(kind)} is no known event.{_also_at(lines)}"
+        message = f"{excerpt(kind)} is no known event.{also_at(lines)}"
         yield UNKNOWN_EVENT.at(lines[0], message, found=kind)
 
 
@@ -218,15 +221,24 @@ def _unreadable(facts: Facts) -> Iterator[Finding]:
         yield SESSION_UNREADABLE.at(line, message, hint=hint, cause="another-agent")
     torn = [incident.line for incident in facts.torn_lines]
     unknown = {line for lines in facts.unknown.values() for line in lines}
-    if 2 * (len(torn) + len(unknown)) > facts.records and not facts.foreign_openings:
-        cause, state, hint = (
-            ("mostly-torn", "torn", "A logger may cut long lines. Record the CLI's stdout itself.")
-            if len(torn) >= len(unknown)
-            else ("mostly-unknown", "of unknown kinds", "The CLI may be too old or too new for us.")
-        )
-        count = f"{len(torn) + len(unknown)} of the run's {facts.records} events"
-        message = f"{count} cannot be read, as most are {state}. The rest is too little to judge."
-        yield SESSION_UNREADABLE.at(min([*torn, *unknown]), message, hint=hint, cause=cause)
+    if 2 * (len(torn) + len(unknown)) <= facts.records or facts.foreign_openings:
+        return
+    line = min([*torn, *unknown])
+    count = f"{len(torn) + len(unknown)} of the run's {facts.records} events cannot be read"
+    if len(torn) >= len(unknown):
+        hint = "A logger may have cut the long lines. Record the CLI's stdout itself."
+        yield SESSION_UNREADABLE.at(line, f"{count}: they are torn.", hint=hint, cause="torn")
+        return
+    kind = max(facts.unknown, key=lambda kind: len(facts.unknown[kind]))
+    # A whole run can hide among the many lines of a new heartbeat.
+    is_whole = facts.content and facts.turns and facts.turns[-1].terminal
+    yield SESSION_UNREADABLE.at(
+        line,
+        f"{count}: they are of unknown kinds, such as {excerpt(kind)}.",
+        severity="warning" if is_whole else "error",
+        hint="The CLI may be older or newer than the versions that hetero-lab knows.",
+        cause="unknown",
+    )
 
 
 def _broken_joins(facts: Facts) -> Iterator[Finding]:
@@ -265,13 +277,18 @@ def _open_requests(facts: Facts) -> list[HostRequest]:
 def _no_ending(
     facts: Facts, ending: Ending, exit: Exit, last_line: int | None, open_calls: list[Call]
 ) -> Iterator[Finding]:
-    if not facts.turns and not facts.failure and ending in _UNENDED:
+    endings = (*_UNENDED, "failed") if exit.process_error else _UNENDED
+    unended = [t for t in facts.turns if not t.terminal and t.end and t.end.ending in endings]
+    never_began = ending in endings and not facts.turns and not facts.failure
+    requests = _open_requests(facts) if unended or never_began else []
+    if never_began and requests:
+        message = _unended("The run", _host_answer(requests[0], facts), facts, exit)
+        yield NO_ENDING.at(requests[0].line, message, hint=_HOST_HINT, cause="host")
+    elif never_began:
         awaited = "a prompt or the model" if last_line else "the CLI's first line"
         yield NO_ENDING.at(last_line, _unended("The run", awaited, facts, exit), cause="model")
-    unended = [t for t in facts.turns if not t.terminal and t.end and t.end.ending in _UNENDED]
     if not unended:
         return
-    requests = _open_requests(facts)
     calls = {call.step.turn: call for call in open_calls if not call.is_optional}
     steps = {step.turn: step for step in facts.steps}
     for turn in unended:
@@ -284,9 +301,10 @@ def _no_ending(
             yield LINE_UNPARSED.at(turn.torn_end, message, severity="error", hint=hint, cause="end")
             continue
         is_last, line, call_id = turn is facts.turns[-1], turn.last_line, None
-        if request := next((r for r in requests if _is_within(r.line, turn)), None):
-            cause, awaited = "host", _host_answer(request, facts)
-            line, call_id = request.line, request.call_id
+        at = bisect_left(requests, turn.first_line, key=lambda request: request.line)
+        if at < len(requests) and requests[at].line <= turn.last_line:
+            cause, awaited = "host", _host_answer(requests[at], facts)
+            line, call_id = requests[at].line, requests[at].call_id
         elif turn.waits_for:
             cause, awaited = "limit", turn.waits_for
         elif turn in calls:
@@ -298,10 +316,6 @@ def _no_ending(
         message = _unended(name, awaited, facts, exit if is_last else Exit())
         hint = _HOST_HINT if cause == "host" else None
         yield NO_ENDING.at(line, message, call_id=call_id, hint=hint, cause=cause)
-
-
-def _is_within(line: int, turn: Turn) -> bool:
-    return turn.first_line <= line <= turn.last_line
 
 
 def _host_answer(request: HostRequest, facts: Facts) -> str:
@@ -323,16 +337,18 @@ def _unended(name: str, awaited: str, facts: Facts, exit: Exit) -> str:
 
 def _unfinished(facts: Facts, open_calls: list[Call]) -> Iterator[Finding]:
     """What a turn left open. A running turn may yet finish it."""
-    running = facts.turns[-1] if facts.turns and facts.end and facts.end.ending == "running" else 0
-    asked = {request.call_id for request in _open_requests(facts) if request.answer}
+    running = facts.turns[-1:] if facts.end and facts.end.ending == "running" else []
+    asked = {request.call_id: request for request in _open_requests(facts)} if open_calls else {}
     for call in open_calls:
-        turn = call.step.turn
-        is_explained = call.id in asked and turn and not turn.terminal  # by no-ending
-        if turn is not running and not is_explained:
-            message = f"The {name_call(call)} never gets a result."
-            yield TOOL_UNANSWERED.at(call.line, message, call_id=call.id)
+        turn, request = call.step.turn, asked.get(call.id)
+        is_explained = request and turn and not turn.terminal  # by no-ending
+        if turn not in running and not is_explained:
+            reason = f" It was waiting for {_host_answer(request, facts)}." if request else ""
+            message = f"The {name_call(call)} never gets a result.{reason}"
+            cause = "host" if request else ""
+            yield TOOL_UNANSWERED.at(call.line, message, call_id=call.id, cause=cause)
     for step in facts.steps:
-        if step.state == "abandoned" and step.turn is not running:
+        if step.state == "abandoned" and step.turn not in running:
             yield MESSAGE_ABANDONED.at(
                 step.first_line,
                 f"The model began {name_step(step)}, which breaks off at line {step.last_line}.",
@@ -373,27 +389,3 @@ def _usage_cumulative(facts: Facts) -> Iterator[Finding]:
             f"This run resumes a thread: its {usage.input_tokens} input and "
             f"{usage.output_tokens} output tokens include the earlier runs.",
         )
-
-
-def _folded(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """The first of each group of like findings names the lines of the others."""
-    groups: defaultdict[object, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        # Each reused id keeps a finding, as it excuses the layers after it for that call.
-        subject = finding.call_id if finding.code == CALL_ID_REUSED.name else None
-        groups[finding.code, finding.cause, subject].append(finding)
-    for first, *others in groups.values():
-        if first.call_id and len(others) < _CALLS_APART:
-            yield from (first, *others)
-        else:
-            lines = [finding.line or 0 for finding in (first, *others)]
-            yield first._replace(message=first.message + _also_at(lines))
-
-
-def _also_at(lines: list[int]) -> str:
-    others = lines[1:]
-    if not others:
-        return ""
-    listed = ", ".join(map(str, others[:_LINES_LISTED]))
-    more = f" and {len(others) - _LINES_LISTED} more" if len(others) > _LINES_LISTED else ""
-    return f" Likewise line{'s' if len(others) > 1 else ''} {listed}{more}."

@@ -109,8 +109,8 @@ class Reading:
         exit = self.exit_of(run)
         if self.records and not self.agent.is_understood:
             return "failed" if exit.process_error else None
-        self.facts_of(run)
-        return self.readers[run].end.ending
+        assert facts.end, "these facts must come from facts_of"
+        return facts.end.ending
 
     def facts_of(self, run: int) -> Facts:
         """The facts so far, in which every turn has an end."""

@@ -5,16 +5,15 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, Literal
 
 from hetero_lab._util.values import (
     Object,
+    as_list,
     as_object,
     as_text,
     excerpt,
     loads,
-    objects_in,
     well_formed,
 )
 from hetero_lab.sources.framing import Flaw
@@ -55,7 +54,9 @@ class WireReader(Protocol):
         self.session = session
         self._facts = Facts(hints=self.hints)
         # Steps are numbered through all the runs of a file.
-        self._step_counts: Counter[str] = earlier._step_counts.copy() if earlier else Counter()
+        self._step_counts: Counter[str] = earlier._step_counts if earlier else Counter()
+        # What was parsed from the side files, which the runs of a file share.
+        self._read_once: dict[str, Any] = earlier._read_once if earlier else {}
         self._open_passages: dict[tuple[Any, Voice], Passage] = {}
         self._confirmed: dict[Passage, int] = {}
 
@@ -66,7 +67,7 @@ class WireReader(Protocol):
     def refresh(self, session: Session) -> None:
         """Take up the side files that a running session has gained."""
         self.session = session
-        vars(self).pop("_sent", None)
+        self._read_once.clear()
 
     def read(self, records: Records) -> int:
         """Returns how many records belong to this run: fewer than all if another begins."""
@@ -121,7 +122,7 @@ class WireReader(Protocol):
             elif end is None:
                 turn.last_line = last_line
                 turn.inferred = self._infer_end(process, stderr, last_line)
-            elif end.ending == "failed" and not (following or end.status):
+            elif end.ending == "failed" and not following and self._is_unexplained(end):
                 turn.inferred = end._replace(ending=cause_in_log(stderr()))
             if turn.inferred and turn.inferred.ending == "cut_off":
                 turn.torn_end = self._torn_end(turn)
@@ -135,6 +136,10 @@ class WireReader(Protocol):
         """Of the run, once it is settled."""
         assert self._facts.end, "the reader has not been settled"
         return self._facts.end
+
+    def _is_unexplained(self, failure: Terminal) -> bool:
+        """Whether stderr may know the cause better than this event does."""
+        return failure.status is None
 
     def _torn_end(self, turn: Turn) -> int | None:
         torn = self._facts.torn_lines
@@ -155,13 +160,15 @@ class WireReader(Protocol):
     def _on_event(self, line: int, value: Object) -> bool | None:
         return None
 
-    @cached_property
+    @property
     def _sent(self) -> list[Object]:
         """The JSON objects that the host wrote to the CLI, if the trace has them."""
-        sent = []
-        for text in (self.session.side_text("stdin.txt") or "").split("\n"):
-            with suppress(ValueError, RecursionError):
-                sent.append(as_object(loads(text)))
+        sent: list[Object] | None = self._read_once.get("sent")
+        if sent is None:
+            sent = self._read_once["sent"] = []
+            for text in (self.session.side_text("stdin.txt") or "").split("\n"):
+                with suppress(ValueError, RecursionError):
+                    sent.append(as_object(loads(text)))
         return sent
 
     def _begin_turn(
@@ -261,9 +268,9 @@ def text_and_attachments(content: object) -> tuple[str, tuple[str, ...]]:
     if isinstance(content, str):
         return content, ()
     texts, kinds = [], []
-    for block in objects_in(content):
-        if isinstance(text := block.get("text"), str):
+    for block in as_list(content):
+        if isinstance(text := block.get("text") if isinstance(block, dict) else block, str):
             texts.append(text)
-        else:
+        elif isinstance(block, dict):
             kinds.append(as_text(block.get("type")) or "untyped")
     return "\n".join(texts), tuple(kinds)

@@ -1,6 +1,7 @@
 """The turns of Claude Code: how each begins and ends, and what the CLI says around the model."""
 
 import re
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 
@@ -49,6 +50,8 @@ _REASONS: dict[str | None, Ending] = {
     "error_max_structured_output_retries": "failed",
     "structured_output_retry_exhausted": "failed",
 }
+_VAGUE_REASONS = ("api_error", "model_error", "turn_setup_failed", "error_during_execution")
+_ABORTED = ("aborted_streaming", "aborted_tools")
 _REASON_KEYS = ("startup_failure_reason", "terminal_reason", "subtype", "stop_reason")
 # The values of an assistant line's `error` that settle the cause, and those that only suggest it.
 _ERRORS: dict[str | None, Ending] = {
@@ -82,6 +85,7 @@ class ClaudeTurns(ClaudeLines):
         self._held: deque[Turn] = deque()  # their work is done, and their results are to come
         self._answer_step: Step | None = None  # the turn's latest message by the main model
         self._first_steps: dict[Turn, Step] = {}
+        self._woken_turns: list[int] = []  # the numbers of the ended turns that had no prompt
         self._by_uuid: dict[str, Step] = {}
         self._tasks: dict[str | None, str] = {}  # the calls of the running tasks, by task id
         self._notified: str | None = None  # a background call that ended since the last message
@@ -107,9 +111,11 @@ class ClaudeTurns(ClaudeLines):
     def prompt_of(self, turn: Turn) -> str | None:
         if turn.prompt or turn.origin != "prompt" or not self._is_first_run:
             return turn.prompt
-        nth = sum(other.origin == "prompt" for other in self._facts.turns[: turn.number - 1])
-        sent = [text_of(value) for value in self._sent if value.get("type") == "user"]
-        return sent[nth] if nth < len(sent) else None
+        if "prompts" not in self._read_once:
+            sent = [text_of(value) for value in self._sent if value.get("type") == "user"]
+            self._read_once["prompts"] = sent
+        nth = turn.number - 1 - bisect_left(self._woken_turns, turn.number)
+        return next(iter(self._read_once["prompts"][nth : nth + 1]), None)
 
     def _on_system(self, line: int, value: Object) -> bool | None:
         subtype, facts = as_text(value.get("subtype")), self._facts
@@ -148,6 +154,7 @@ class ClaudeTurns(ClaudeLines):
 
     def _on_init(self, line: int, value: Object) -> bool | None:
         facts = self._facts
+        is_first = self._init is None
         if self._init is None:
             self._init = value
             facts.cli_version = as_text(value.get("claude_code_version"))
@@ -158,7 +165,7 @@ class ClaudeTurns(ClaudeLines):
         facts.openings.append(line)
         self._note_servers(line, value)
         unended = facts.turns[-1] if facts.turns and not facts.turns[-1].terminal else None
-        if unended and (self._is_compacting or unended not in self._first_steps):
+        if unended and (is_first or self._is_compacting or unended not in self._first_steps):
             return None
         if unended:
             unended.last_line = line - 1
@@ -293,9 +300,11 @@ class ClaudeTurns(ClaudeLines):
             turn.origin = "task" if origin == "task-notification" else "prompt"
             if first:
                 first.woken_by = first.woken_by or self._waker() if turn.origin == "task" else None
+        if turn.origin == "task":
+            self._woken_turns.append(turn.number)
         for denial in objects_in(value.get("permission_denials")):
             call_id = as_text(denial.get("tool_use_id"))
-            if call_id not in self._denied and terminal.ending == "completed":
+            if call_id not in self._denied and terminal.ending != "interrupted":
                 self._note_denial(line, call_id, as_text(denial.get("tool_name")))
             self._denied.add(call_id)
         if turn is facts.turns[-1]:
@@ -307,6 +316,7 @@ class ClaudeTurns(ClaudeLines):
     def _shortfalls(self, line: int, result: Object, turn: Turn) -> Iterator[Notice]:
         """What a turn that counts as a success did not do."""
         reason, said = result.get("terminal_reason"), as_text(result.get("result"))
+        errors, step = self._facts.errors, self._answer_step
         deferred = as_text(as_object(result.get("deferred_tool_use")).get("id"))
         if call := self._facts.calls.get(deferred or ""):
             call.is_deferred = True
@@ -314,6 +324,13 @@ class ClaudeTurns(ClaudeLines):
             yield Notice("context", line, text, call.id, "deferred")
         elif reason in ("hook_stopped", "stop_hook_prevented"):
             yield Notice("context", line, f"A hook ended this turn ({reason}).", cause="hook")
+        elif errors and step and errors[-1].line >= step.first_line:
+            text = "The turn counts as a success, but its last message is an error: "
+            text += f"{excerpt(errors.pop().detail, 120)}."
+            yield Notice("undone", line, text, cause="last-message-error")
+        elif result.get("stop_reason") == "max_tokens":
+            text = "The answer stops at the output limit, so it is incomplete."
+            yield Notice("undone", line, text, cause="output-limit")
         elif turn not in self._first_steps:
             is_local = self._ran_locally or result.get("local_command")
             if turn.origin == "prompt" and result.get("num_turns") == 0 and not is_local:
@@ -344,31 +361,37 @@ class ClaudeTurns(ClaudeLines):
         if "subtype" not in result and "is_error" not in result:
             result = as_object(result.get("message")) or result  # some wrappers nest the fields
         subtype, is_error = as_text(result.get("subtype")), bool(result.get("is_error"))
-        text, status = _result_text(result), None
+        terminal = Terminal(line, "completed", _result_text(result))
         reasons = (as_text(result.get(key)) for key in _REASON_KEYS)
-        reason = next((reason for reason in reasons if reason in _REASONS), None)
-        aborted = result.get("terminal_reason") in ("aborted_streaming", "aborted_tools")
-        if reason is None and not is_error and not (subtype or "").startswith("error"):
-            ending: Ending = "interrupted" if aborted and not text else "completed"
-        else:
-            if not self._api_error and text and self._answer_text().endswith(text):
-                text = ""  # the model's answer is no reason
-            text = text or text_of(self._api_error)
-            stated = result.get("api_error_status") or self._api_error.get("api_error_status")
-            status = as_count(stated) or status_in(text)
-            if reason is None and (aborted or (self._stop_requested and not self._api_error)):
-                ending = "interrupted"
-            else:
-                ending = _REASONS.get(reason) or self._cause(result, text, status)
-                text = text or reason or ("" if subtype == "success" else subtype or "")
-        disagree = subtype is not None and (subtype == "success") == is_error
-        contradiction = f"subtype is {dumps(subtype)} but is_error is {dumps(is_error)}"
-        if reason and not is_error and not disagree:
-            disagree, contradiction = True, f"is_error is false although the reason is {reason}"
+        reason = next((r for r in reasons if r in _REASONS or r in _VAGUE_REASONS), None)
+        if is_error or reason or (subtype or "").startswith("error"):
+            terminal = self._failure(terminal, result, reason)
+        elif result.get("terminal_reason") in _ABORTED and not terminal.text:
+            terminal = terminal._replace(ending="interrupted")
+        contradiction = None
+        if subtype is not None and (subtype == "success") == is_error:
+            contradiction = f"subtype is {dumps(subtype)} but is_error is {dumps(is_error)}"
+        elif reason and not is_error:
+            contradiction = f"is_error is false although the reason is {reason}"
         usage, cost = usage_of(line, result.get("usage")), self._own_cost(result)
-        return Terminal(
-            line, ending, text, usage, contradiction if disagree else None, None, status, cost
-        )
+        return terminal._replace(usage=usage, contradiction=contradiction, cost_usd=cost)
+
+    def _failure(self, terminal: Terminal, result: Object, reason: str | None) -> Terminal:
+        text, made_up = terminal.text, self._api_error
+        if result.get("result") and not made_up and self._answer_text().endswith(text):
+            text = ""  # the model's answer is no reason
+        text = text or text_of(made_up)
+        stated = result.get("api_error_status") or made_up.get("api_error_status")
+        status = as_count(stated) or status_in(text)
+        is_stop = result.get("terminal_reason") in _ABORTED or self._stop_requested
+        if is_stop and not (status or made_up) and (not text or cause_of(text) == "failed"):
+            return terminal._replace(ending="interrupted", text=text)
+        reasons = (_REASONS.get(as_text(result.get(key))) for key in _REASON_KEYS)
+        ending = next(filter(None, reasons), None) or self._cause(result, text, status)
+        return terminal._replace(ending=ending, text=text or reason or "", status=status)
+
+    def _is_unexplained(self, failure: Terminal) -> bool:
+        return failure.text in ("", *_VAGUE_REASONS)
 
     def _cause(self, result: Object, text: str, status: int | None) -> Ending:
         made_up, limit = self._api_error, self._rate_limit

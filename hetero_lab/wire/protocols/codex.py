@@ -105,7 +105,9 @@ class ItemReader(WireReader):
         self._thread = Thread(MAIN)  # of the line being read
 
     def _begin_step(self, line: int, why: str) -> Step:
-        thread = self._thread
+        thread, turns = self._thread, self._facts.turns
+        if thread.scope == MAIN and thread.step and turns[-1].terminal:
+            return thread.step  # a late item opens no turn
         step = thread.step = self._new_step(thread.scope, None, line, why)
         step.is_inferred = thread.boundary is None or not thread.is_marked
         thread.boundary, thread.tool_activity = None, False
@@ -115,7 +117,7 @@ class ItemReader(WireReader):
         thread = self._thread
         if thread.boundary or thread.step is None:
             last, step = thread.step, self._begin_step(line, thread.boundary or "")
-            step.may_merge = last is not None and last.turn is step.turn
+            step.may_merge |= last is not None and last is not step and last.turn is step.turn
             return step
         thread.step.last_line = line
         return thread.step
@@ -260,7 +262,9 @@ class CodexReader(ItemReader):
         elif kind == "thread.started":
             facts.cli_session = as_text(value.get("thread_id"))
         elif kind == "turn.started":
-            if facts.openings:  # else an item may have opened the first turn already
+            if (
+                facts.openings or facts.terminals
+            ):  # else an item may have opened the first turn already
                 self._begin_turn(line)
             facts.openings = facts.openings or [line]
             self._begin_step(line, "turn.started")

@@ -18,7 +18,6 @@ from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import (
     MAIN,
     Answer,
-    Call,
     Ending,
     HostRequest,
     Incident,
@@ -178,8 +177,9 @@ class AppServerReader(ItemReader, JsonRpcReader):
             self._facts.model, self._ephemeral = earlier._facts.model, earlier._ephemeral
         self._has_handshake = False
         self._turn_id: str | None = None
+        self._turn_ids: set[str | None] = set()
         self._is_over = False  # turn/completed has come; a fatal error comes before it
-        self._spawning: list[Call] = []  # spawns that have not named their child yet
+        self._spawning: dict[str, None] = {}  # the spawns that have not named their child yet
         self._totals: dict[str, Usage] = {}  # by scope
         self._usage: Usage | None = None  # the main thread's total, if this turn has had one
         self._usage_before: Usage | None = None
@@ -292,7 +292,8 @@ class AppServerReader(ItemReader, JsonRpcReader):
         facts = self._facts
         is_helper = thread_id in self._ephemeral and facts.cli_session not in self._ephemeral
         if self._spawning and not is_helper:
-            thread = Thread(self._spawning.pop(0).id)
+            thread = Thread(next(iter(self._spawning)))
+            del self._spawning[thread.scope]
         elif facts.cli_session is None or not (is_helper or facts.turns):
             facts.cli_session, thread = thread_id, self._main
         elif not is_helper and not self._in_turn:
@@ -319,6 +320,11 @@ class AppServerReader(ItemReader, JsonRpcReader):
         if thread is None or thread.scope == SIDE:
             return None
         self._thread = thread
+        turn_id = as_text(params.get("turnId"))
+        is_new_turn = thread is self._main and turn_id and turn_id not in self._turn_ids
+        lacks_start = is_new_turn and method.startswith("item/") and not self._in_turn
+        if lacks_start and self._on_turn_started(line, turn_id):
+            return NEW_RUN
         item_id, delta = as_text(params.get("itemId")), as_text(params.get("delta"))
         if method == "item/agentMessage/delta" and delta:
             self._say(item_id, "text", line, delta, whole=False)
@@ -370,6 +376,7 @@ class AppServerReader(ItemReader, JsonRpcReader):
             if facts.failure:  # the host found another way, such as a new thread
                 facts.errors.append(Incident(facts.failure.line, facts.failure.text))
             self._turn_id, self._is_over = turn_id, False
+            self._turn_ids.add(turn_id)
             facts.failure = self._usage = self._usage_before = self._status = None
             facts.openings.append(line)
             self._begin_turn(line)
@@ -422,10 +429,10 @@ class AppServerReader(ItemReader, JsonRpcReader):
         children = _children(item)
         for child in children:
             self._threads.setdefault(child, Thread(call_id))
-        if call in self._spawning and (done or children):
-            self._spawning.remove(call)
-        elif call.subagent is not None and call.line == line and not (done or children):
-            self._spawning.append(call)
+        if done or children:
+            self._spawning.pop(call_id, None)
+        elif call.subagent is not None:
+            self._spawning[call_id] = None
         if done:
             output = item.get("aggregatedOutput") or item.get("contentItems") or item.get("text")
             self._finish_call(call, line, item, output)
@@ -524,7 +531,8 @@ def failure_of(line: int, error: Object, retried_status: int | None) -> Terminal
     status = as_count(as_object(details).get("httpStatusCode")) or status_in(text)
     if name in _CAUSES:
         return Terminal(line, _CAUSES[name], text, status=status)
-    cause = cause_of(text, status, otherwise="network" if details is not None else "failed")
+    is_transport = name.startswith(("http", "response"))
+    cause = cause_of(text, status, otherwise="network" if is_transport else "failed")
     if cause == "failed" and retried_status and not status:
         cause, status = cause_of(text, retried_status), retried_status
     return Terminal(line, cause, text, status=status)

@@ -6,7 +6,6 @@ in `stdin.txt`, among the CLI's lines (bare, or in a logger's envelope), or nowh
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from hetero_lab._util.values import Object, as_object, as_text, dumps
@@ -117,10 +116,6 @@ class JsonRpcReader(WireReader):
     def _has_host_half(self) -> bool:
         return self._connection.is_two_way or bool(self._stdin.messages)
 
-    def refresh(self, session: Session) -> None:
-        super().refresh(session)
-        vars(self).pop("_stdin", None)
-
     def facts(self) -> Facts:
         facts = super().facts()
         for asked, (key, nth, _) in list(self._unanswered.items()):
@@ -130,9 +125,12 @@ class JsonRpcReader(WireReader):
                 asked.answer = self._guess_answer(asked)
         return facts
 
-    @cached_property
+    @property
     def _stdin(self) -> _Stdin:
-        stdin = _Stdin([], defaultdict(list), defaultdict(list))
+        stdin: _Stdin | None = self._read_once.get("messages")
+        if stdin is not None:
+            return stdin
+        stdin = self._read_once["messages"] = _Stdin([], defaultdict(list), defaultdict(list))
         for value in map(unwrapped, self._sent):
             if message := _message(value, None):
                 stdin.messages.append(message)
