@@ -16,9 +16,11 @@ from hypothesis import strategies as st
 from support import sample, sample_events, unified_events, write_lines
 
 import hetero_lab as hl
+from hetero_lab.wire.registry import PROTOCOLS
 
 DEPTH = int(os.environ.get("HETERO_LAB_DEPTH", "1"))
 FRAMES = ("sessions", "raw", "steps", "tool_calls", "adapted", "messages", "findings")
+FRAMES += ("turns", "requests")
 HANG_SECONDS = 300
 
 names = st.sampled_from(
@@ -143,6 +145,42 @@ def test_any_field_of_another_type(tmp_path_factory, name, damage):
     traces = hl.load(folder)
     use_the_pipeline(traces)
     use_the_fields(traces)
+    assert_no_line_is_lost(traces, file.read_bytes())
+
+
+# Traces of each protocol, under ../shared. A dialect without any is read from its parent's.
+TRACES = {
+    **dict.fromkeys(("claude-code", "codebuddy", "qoder"), "agents/claude-code/*"),
+    "codex-app-server": "pairs/codex-acp/*",
+    "claude-code-transcript": "agents/claude-code/*/native/projects/*/*-*-*.jsonl",
+    "codex-transcript": "agents/codex/*/native/**/rollout-*.jsonl",
+    "acp": "lobehub/other-inputs/trae/*",
+    "cursor": "lobehub/other-inputs/cursor*/*",
+    **{name: f"lobehub/other-inputs/{name}/*" for name in ("amp", "kimi-code", "grok-build")},
+}
+
+
+@pytest.mark.parametrize("agent", dict.fromkeys(p.agent_types[0] for p in PROTOCOLS))
+@examples(3)
+@given(damage=damage)
+@pytest.mark.filterwarnings("ignore:Broken JSON")
+def test_every_protocol_with_damaged_lines(shared, tmp_path_factory, agent, damage):
+    random = damage[0]
+    found = sorted(shared.glob(TRACES.get(agent, f"agents/{agent}/*")))
+    source = random.choice(found)
+    folder = tmp_path_factory.mktemp("damaged") / "trace"
+    if source.is_dir():
+        ignore = shutil.ignore_patterns("native", ".app")
+        shutil.copytree(source, folder, ignore=ignore, copy_function=shutil.copyfile).chmod(0o755)
+        source /= "stdout.jsonl"
+    lines = [line for line in source.read_bytes().splitlines() if line.startswith(b"{")]
+    events = [json.dumps(event) for event in retyped(list(map(json.loads, lines)), *damage)]
+    # One line in ten is lost, doubled or torn.
+    mishaps = [lambda e: [], lambda e: [e, e], lambda e: [e[: len(e) // 2]], *[lambda e: [e]] * 27]
+    events = [line for event in events for line in random.choice(mishaps)(event)]
+    file = write_lines(folder / "stdout.jsonl", events)
+    traces = hl.load(folder, agent=agent)
+    use_the_pipeline(traces)
     assert_no_line_is_lost(traces, file.read_bytes())
 
 
