@@ -1,17 +1,25 @@
 """The user's adapter as Python, and as a command."""
 
 import importlib
+import json
 import os
 import signal
+import subprocess
 import sys
 
 import psutil
 import pytest
 from replaying import NOW, adapt, adapt_trace, json_lines, sample
+from support import assistant, errors, init, result, tool_result, tool_use, write_lines
 
 import hetero_lab as hl
 from hetero_lab._util.errors import TraceError
-from hetero_lab.adapters.builtin import BuiltIn, ClaudeCodeAdapter, CodexAppServerAdapter
+from hetero_lab.adapters.builtin import (
+    BuiltIn,
+    ClaudeCodeAdapter,
+    CodexAdapter,
+    CodexAppServerAdapter,
+)
 from hetero_lab.adapters.choose import adapter_source
 from hetero_lab.adapters.contract import Spawn
 from hetero_lab.lobehub.host import record_reads, start
@@ -259,3 +267,97 @@ def test_the_verdict_on_a_crash_names_the_error():
     verdict = repr(hl.load(sample("read-image"), adapter=Scripted))
     assert "KeyError: 'n'" in verdict
     assert "Traceback" not in verdict
+
+
+@pytest.mark.parametrize("pause", [0, 0.02])
+def test_a_command_that_prints_for_ever_is_stopped(monkeypatch, tmp_path, pause):
+    monkeypatch.setenv("HETERO_LAB_TIMEOUT", "1")
+    monkeypatch.chdir(tmp_path)
+    code = 'open("pid", "w").write(str(os.getpid()))\n'
+    code += f"""while True: print('{{"type": "x", "line": 1}}', flush=True); time.sleep({pause})"""
+    with pytest.raises(TraceError, match="does not stop printing"):
+        adapt([{}, {}], source=command(code))
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+PEAK = """
+import resource, sys, hetero_lab as hl
+from hetero_lab.adapters.builtin import ClaudeCodeAdapter
+traces = hl.load(sys.argv[1], adapter=ClaudeCodeAdapter)
+print(traces.sessions["verdict"].item(), traces.adapted["data"].str.len_bytes().sum())
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(peak if sys.platform == "linux" else peak // 1024)
+"""
+
+
+@pytest.mark.skipif(os.name == "nt", reason="asks the system for the peak memory")
+def test_many_calls_in_one_step_do_not_take_quadratic_memory(tmp_path):
+    ids = [f"toolu_{n}" for n in range(1500)]
+    calls = [assistant("m1", tool_use(id, command=f"echo {id}")) for id in ids]
+    lines = [init(), *calls, *map(tool_result, ids), assistant("m2", "done"), result()]
+    command = [sys.executable, "-c", PEAK, write_lines(tmp_path / "t.jsonl", lines)]
+    verdict, size, kilobytes = subprocess.check_output(command, text=True).split()
+    assert verdict == "holds" and int(size) < 10e6 and int(kilobytes) < 300_000
+
+
+def test_the_adapter_runs_once_for_all_frames_until_a_reload():
+    class Counted(ClaudeCodeAdapter):
+        runs = 0
+
+        def flush(self):
+            Counted.runs += 1
+            return super().flush()
+
+    paths = [sample("read-image"), sample("todo-write")]
+    traces, built_in = hl.load(paths, adapter=Counted), hl.load(paths)
+    for frame in ("findings", "adapted", "messages", "tool_calls"):
+        assert getattr(traces, frame).equals(getattr(built_in, frame))
+    assert len(traces[0].adapted) and traces.diff(built_in).changes.is_empty()
+    assert Counted.runs == 2
+    assert len(traces.reload().sessions) and Counted.runs == 4
+
+
+IN_WORKERS = """
+import os, time
+from hetero_lab.adapters.builtin import ClaudeCodeAdapter
+class Mine(ClaudeCodeAdapter):
+    def flush(self):
+        with open("runs", "a") as file:
+            file.write(f"{os.getpid()}\\n")
+        if len(set(open("runs"))) == 1:
+            time.sleep(0.02)  # leaves work for a worker that is still starting
+        return super().flush()
+"""
+
+
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+def test_workers_run_the_named_adapter_and_import_nothing_else_from_the_folder(tmp_path):
+    for n in range(1500):
+        write_lines(tmp_path / f"traces/{n}.jsonl", [init(), assistant("m", "Hi"), result("Hi")])
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/mine.py").write_text(IN_WORKERS)
+    for name in ("loky", "importlib", "pickle", "zlib", "orjson", "msgspec", "inspect"):
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
+    program = [sys.executable, "-P", "-m", "hetero_lab"]
+    command = [*program, "check", "traces", "--adapter", "app/mine.py"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    processes = (tmp_path / "runs").read_text().split()
+    assert "all hold 1,500" in run.stdout
+    assert len(processes) == 1500 and len(set(processes)) > 1
+    assert not (tmp_path / "imported").exists()
+
+
+def test_a_resumed_thread_gets_the_total_of_the_run_before_it(tmp_path):
+    class Forgetful(CodexAdapter):
+        def adapt(self, raw):
+            return super().adapt({k: v for k, v in raw.items() if k != "initialCumulativeUsage"})
+
+    folders = sample("codex-resume-first-turn"), sample("codex-resume-second-turn")
+    lines = [line for folder in folders for line in json_lines(folder / "stdout.jsonl")]
+    for paths in (folders, write_lines(tmp_path / "both.jsonl", lines)):
+        traces = hl.load(paths, adapter=CodexAdapter)
+        usage = json.loads(traces.adapted.filter(type="step_complete")["data"][-1])["usage"]
+        assert usage["totalInputTokens"] == traces.sessions["own_input_tokens"][-1]
+        assert not errors(traces)
+        assert [code for code, _ in errors(hl.load(paths, adapter=Forgetful))] == ["usage-wrong"]
+    assert not errors(hl.load(folders[1], adapter=Forgetful))

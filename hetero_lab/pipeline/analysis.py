@@ -110,7 +110,7 @@ def _is_resumed(run: Run) -> bool | None:
     if run.continues:
         return True
     resumed = was_resumed(run.reading.session)
-    # The app-server keeps its thread between prompts without being told to resume.
+    # A server keeps its thread between prompts without being told to resume.
     return resumed if resumed or run.reading.agent.transport is None else None
 
 
@@ -232,7 +232,7 @@ class Analysis:
             first, count = min(torn + fragments), len(torn) + len(fragments)
             share = f"{count:,} of {self.reading.lines:,} lines"
             yield f"{share} cannot be read. The first is line {first}."
-        awaited = self._message_of(raw.NO_ENDING.name) or ""
+        awaited = (self._message_of(raw.NO_ENDING.name) or "").replace("The run ", "It ", 1)
         if "running" in endings or not self.runs[-1].finished:
             yield f"The run is still in progress. {awaited}".strip()
         if "cut_off" in endings:

@@ -163,20 +163,20 @@ def _turn_of(step: Step) -> int | None:
 def _tool_call_rows(analysis: Analysis) -> Iterator[Row]:
     first_seq = 0
     for judged in analysis.judged:
-        shown = judged.match.shown
+        match = judged.match
         for call in judged.facts.content:
             if not (isinstance(call, Call) and call.is_counted):
                 continue
-            announced, results = shown.announcements.get(call.id), shown.results.get(call.id)
+            announced, result = match.announced(call), match.result(call)
             yield (
                 *(call.id, call.name, call.step.scope, call.step.number),
                 *(call.line, call.result_line, call.outcome),
-                first_seq + announced[0].seq if announced else None,
-                first_seq + results[0].seq if results else None,
+                first_seq + announced.seq if announced else None,
+                first_seq + result.seq if result else None,
                 judged.tool_rows.row_of.get(call.id, {}).get("id"),
                 *(judged.run.index, _turn_of(call.step)),
             )
-        first_seq += len(shown.events)
+        first_seq += len(judged.lines)
 
 
 def _adapted_rows(analysis: Analysis) -> Iterator[Row]:

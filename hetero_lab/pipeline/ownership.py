@@ -65,19 +65,20 @@ class _Clues:
     def of(cls, events: Iterable[shown.ShownEvent], vocabulary: type[Vocabulary]) -> "_Clues":
         clues = cls(has_cli_ids="ids" in vocabulary.expresses)
         passages: list[list[str]] = []
-        open_passages: dict[tuple[str, str | None], list[str]] = {}
+        open_passages: dict[tuple[str, str, str | None], list[str]] = {}
         for said in events:
             if isinstance(said, shown.Text):
-                if said.voice == "text":
-                    if (key := (said.scope, said.message_id)) not in open_passages:
-                        passages.append(open_passages.setdefault(key, []))
-                    open_passages[key].append(said.text)
+                if (key := (said.scope, said.voice, said.message_id)) not in open_passages:
+                    passages.append(open_passages.setdefault(key, []))
+                open_passages[key].append(said.text)
                 clues.message_ids.update(filter(None, [said.message_id]))
             elif isinstance(said, shown.MessageStart):
                 open_passages.clear()
                 clues.message_ids.update(filter(None, [said.id]))
             elif isinstance(said, shown.ToolCall | shown.ToolUpdate | shown.ToolResult):
                 clues.call_ids.update(filter(None, [said.id]))
+                if isinstance(said, shown.ToolCall):
+                    open_passages.clear()
                 if command := _command_in(getattr(said, "input", None)):
                     clues.commands[said.id] = command
             elif isinstance(said, shown.Session):
@@ -140,6 +141,7 @@ class _Candidate:
         )
         is_other_session = clues.has_cli_ids and clues.cli_sessions and cli_session
         against = [is_other_agent, is_other_session and not is_same_session, foreign_ids]
+        names_another = any(against)
         in_favour = [is_same_session, errors]
         # A run that said nothing may be shown with a notice of the app's own.
         is_notice = self.is_silent and not clues.call_ids and not clues.message_ids
@@ -148,8 +150,8 @@ class _Candidate:
             in_favour.append(any(agree))
         objections = sum(map(bool, against))
         objections += bool(objections and clues.errors and not errors)
-        # One broken thing is a fault under study, if something else ties the clues to this run.
-        if objections > any(in_favour):
+        # One thing that is wrong may be the fault under study.
+        if objections > 1 or (names_another and not any(in_favour)):
             return None
         balance = 2 * sum(commands + texts) - len(commands + texts) + errors + 2 * is_same_session
         calls = len(self.facts.calls.keys() & clues.call_ids)
@@ -201,7 +203,9 @@ def attach_app_output(setup: Setup, sessions: Sequence[Session], options: LoadOp
             fit = run.fit(clues)
             # Rows that say nothing can only be those of a run that said nothing.
             says_something = clues.texts or clues.commands or clues.errors
-            if fit and (fit.shared_ids or (fit.balance and says_something) or run.is_silent):
+            if not fit or (fit.is_doubtful and not (fit.is_telling and len(row_clues) == 1)):
+                continue
+            if fit.shared_ids or (fit.balance and says_something) or run.is_silent:
                 row_fits.append((fit, key, index))
     loaded = sessions[0].name if len(sessions) == 1 else f"any of the {len(sessions)} sessions"
     refusal = f"belongs to another run: its ids and texts are not those of {loaded}"
@@ -268,13 +272,17 @@ def _first_owner(parts: Sequence[_Part], path: str, sessions: int) -> RunKey | N
                 telling, key=lambda key: (*_rank(part.fits[key]), support[key], part.fits[key])
             )
     possible = [key for key in parts[0].fits if all(key in part.fits for part in parts)]
-    best = max((parts[0].fits[key] for key in possible), default=None)
     if sessions > 1:
+        possible = [key for key in possible if all(p.fits[key].balance >= 0 for p in parts)]
+        best = max((parts[0].fits[key] for key in possible), default=None)
         possible = [key for key in possible if parts[0].fits[key] == best]
     if len({session for session, _ in possible}) > 1:
         raise TraceError(
             f"{path}: says too little to tell which session it is of. Load that one alone."
         )
+    if possible and sessions > 1:
+        guess = f"says little, so it may be of another session than {possible[0][0]}"
+        warnings.warn(safe(f"{path}: {guess}. To be sure, load its session alone."), stacklevel=2)
     return next(iter(possible), None)
 
 
@@ -304,7 +312,7 @@ def _owners(
         elif (
             part.has_opening
             and ends
-            and current not in fits
+            and (current not in fits or fits[current].is_doubtful)
             and (room[current] <= 0 or not has_begun)
         ):
             yield part, None

@@ -148,8 +148,10 @@ class Verdict(NamedTuple):
             who = f"Turn {number}" if len(ends) > 1 else "The run"
             where = f" at line {end.line}" if end.line else ""
             why = f" ({', '.join(cause)})" if cause else ""
-            words = f": {excerpt(' '.join(end.text.split()), 300)}" if end.text.strip() else ""
-            yield f"{who} failed{where}{why}{words}."
+            text = " ".join(end.text.split())
+            is_news = text and text not in (self.reason or "")
+            words = f": {excerpt(text, 300)}" if is_news else ""
+            yield f"{who} failed{where}{why}{words}" + "." * (not words.endswith('."'))
 
     @property
     def holds(self) -> str:
