@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -18,6 +19,8 @@ from support import (
 )
 
 import hetero_lab as hl
+from hetero_lab.pipeline.reading import Reading
+from hetero_lab.sources.discovery import find_sessions
 
 HANDSHAKE = {"id": 0, "result": {"userAgent": "app/0.177.4"}}
 CODEX = [{"type": "thread.started", "thread_id": "t"}, {"type": "turn.started"}]
@@ -115,6 +118,7 @@ def test_turns_that_tasks_began():
         ("prompt", 83, 127),
         ("task", 84, 29),
     ]
+    assert held["cost_usd"].to_list() == [0.1238778, None]
 
 
 def test_a_failed_first_turn_is_no_recovered_error():
@@ -284,6 +288,7 @@ def test_a_reused_message_id_is_found_without_deltas_too(load):
     assert raw(load(*one, reply("Done.", 10), result("Done."))) == []
     traces = load(*one, reply("Done.", 25), result("Done."))
     assert (len(traces.steps), raw(traces)) == (2, [("event-misleading", 4)])
+    assert traces.findings.filter(severity="error").is_empty()
 
 
 def test_a_block_printed_twice_is_the_raw_layers_fault(load):
@@ -384,6 +389,29 @@ def test_a_growing_todo_list_takes_linear_memory(load):
 
     peak(1)
     assert peak(3000) < 5 * peak(750)
+
+
+def test_reading_line_by_line_gives_the_same_facts(shared):
+    """Follow settles the reader after each part, which must leave no trace."""
+
+    def summary(reading):
+        facts = reading.facts_of(0)
+        return (
+            [(t.origin, t.first_line, t.last_line, t.end, t.usage) for t in facts.turns],
+            [(s.scope, s.first_line, s.last_line, s.state, s.woken_by) for s in facts.steps],
+            [(request.id, request.answer) for request in facts.requests],
+            facts.notices,
+        )
+
+    for session in find_sessions([shared / "pairs", sample("subagent-background")]):
+        stepwise, file, start = Reading(session), session.stdout, 0
+        for line in Path(session.path).read_bytes().split(b"\n")[:-1]:
+            list(stepwise.read(file._replace(start=start, end=start + len(line) + 1)))
+            start += len(line) + 1
+            if stepwise.readers:
+                stepwise.facts_of(0)
+        list(stepwise.finish())
+        assert summary(stepwise) == summary(Reading.whole(session)), session.path
 
 
 def _paths(value, path=()):

@@ -145,7 +145,7 @@ _NOTICES = {
     "context": RUN_CONTEXT,
 }
 _HOST_HINT = (
-    "The CLI waits for ever. Answer every request, also after the user has left or pressed Stop."
+    "The CLI waits forever. Answer every request, also after the user has left or pressed Stop."
 )
 _UNENDED: tuple[Ending, ...] = ("cut_off", "running", "resume_failed")
 _HOST_SIGNALS = (129, 130, 137, 143)  # exit codes after SIGHUP, SIGINT, SIGKILL and SIGTERM

@@ -99,7 +99,7 @@ class WireReader(Protocol):
                 at = bisect_left(garbled, step.first_line)
                 step.garbled |= at < len(garbled) and garbled[at] <= step.last_line
             for call in facts.calls.values():
-                call.garbled = not facts.garbled_lines.isdisjoint((call.line, call.result_line))
+                call.garbled |= not facts.garbled_lines.isdisjoint((call.line, call.result_line))
         return facts
 
     def prompt_of(self, turn: Turn) -> str | None:
@@ -130,12 +130,6 @@ class WireReader(Protocol):
             facts.end = turns[-1].end
         else:
             facts.end = facts.failure or self._infer_end(process, stderr, last_line)
-
-    @property
-    def end(self) -> Terminal:
-        """Of the run, once it is settled."""
-        assert self._facts.end, "the reader has not been settled"
-        return self._facts.end
 
     def _is_unexplained(self, failure: Terminal) -> bool:
         """Whether stderr may know the cause better than this event does."""
@@ -269,7 +263,9 @@ def text_and_attachments(content: object) -> tuple[str, tuple[str, ...]]:
         return content, ()
     texts, kinds = [], []
     for block in as_list(content):
-        if isinstance(text := block.get("text") if isinstance(block, dict) else block, str):
+        # A reference to a tool, as a tool search returns, has the tool's name for its text.
+        text = block.get("text", block.get("tool_name")) if isinstance(block, dict) else block
+        if isinstance(text, str):
             texts.append(text)
         elif isinstance(block, dict):
             kinds.append(as_text(block.get("type")) or "untyped")

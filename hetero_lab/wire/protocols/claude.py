@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from hetero_lab._util.values import Object, as_list, as_object, as_text, objects_in
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.facts import MAIN, Incident, Notice, Passage, Step, Voice
+from hetero_lab.wire.facts import MAIN, Facts, Incident, Notice, Passage, Step, Voice
 from hetero_lab.wire.protocol import Agent
 from hetero_lab.wire.protocols.claude_lines import (
     CALL_BLOCKS,
@@ -51,7 +51,14 @@ class ClaudeReader(ClaudeTurns):
         self._started: set[Step] = set()  # by a message_start
         self._answered: set[str] = set()  # scopes with a result since their latest step began
         self._blocks: dict[tuple[Step, Voice], Passage] = {}  # the latest that was printed whole
+        self._namesakes: set[Step] = set()  # they share their message id with another
         self._todos: TodoTracker | None = TodoTracker()
+
+    def facts(self) -> Facts:
+        facts = super().facts()
+        for call in facts.calls.values() if self._namesakes else ():
+            call.garbled |= call.step in self._namesakes
+        return facts
 
     def _on_event(self, line: int, value: Object) -> bool | None:
         kind = value.get("type")
@@ -148,6 +155,7 @@ class ClaudeReader(ClaudeTurns):
         step = self._begin_step(earlier.scope, earlier.message_id, line)
         step.why = "a new message begins, although message.id stays the same"
         step.may_merge = step.garbled = earlier.garbled = True
+        self._namesakes |= {step, earlier}
         text = (
             f"A new model message begins here with the id {step.message_id}, "
             f"which the message at line {earlier.first_line} has too."

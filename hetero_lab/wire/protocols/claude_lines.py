@@ -153,8 +153,7 @@ class ClaudeLines(WireReader):
     hints: ClassVar[Mapping[str, str]] = {
         "step-extra": "Each content block is a line of its own, and a tool result can sit between "
         "two blocks of one message. Open a step only when message.id changes.",
-        "text-duplicated": "The whole block follows its deltas. Keep what the deltas said for "
-        "each message id, and emit only the rest.",
+        "text-duplicated": "Keep what the deltas said under their message.id.",
         "subagent-leak": "An assistant or user line with parent_tool_use_id is that subagent's.",
         "tool-call-lost": "Calls are tool_use, server_tool_use and mcp_tool_use blocks.",
         "tool-result-lost": "Results are blocks of user lines, out of call order. The result of "

@@ -374,6 +374,8 @@ class ClaudeTurns(ClaudeLines):
         elif reason and not is_error:
             contradiction = f"is_error is false although the reason is {reason}"
         usage, cost = usage_of(line, result.get("usage")), self._own_cost(result)
+        if cost == 0 and self._cost and usage and usage.output_tokens:
+            cost = None  # results that were held back all give the last total
         return terminal._replace(usage=usage, contradiction=contradiction, cost_usd=cost)
 
     def _failure(self, terminal: Terminal, result: Object, reason: str | None) -> Terminal:

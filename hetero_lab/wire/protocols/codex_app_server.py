@@ -380,7 +380,7 @@ class AppServerReader(ItemReader, JsonRpcReader):
             facts.failure = self._usage = self._usage_before = self._status = None
             facts.openings.append(line)
             self._begin_turn(line)
-        thread.boundary, thread.tool_activity = "first item of the turn", False
+        thread.boundary, thread.tool_activity = "a new turn begins", False
         return None
 
     def _on_item(self, line: int, value: Object, item: Object, *, done: bool) -> None:
