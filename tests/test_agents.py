@@ -369,8 +369,8 @@ def test_diff_and_reads_take_an_adapter_for_another_agent():
     mended = hl.load(folder, adapter=ADAPTERS)
     fixed = mended.diff(hl.load(folder, adapter=wrong)).fixed
     assert fixed["code", "line"].rows() == [("tool-outcome-wrong", 3), ("tool-outcome-wrong", 9)]
-    assert "part.state.metadata" in hl.load(folder, adapter=wrong).reads()["path"]
-    assert "part.state.metadata" not in mended.reads()["path"]
+    assert "part.state.metadata" in hl.load(folder, adapter=wrong).reads(everything=True)["path"]
+    assert "part.state.metadata" not in mended.reads(everything=True)["path"]
 
 
 @pytest.mark.parametrize(
@@ -393,3 +393,12 @@ def test_a_fixture_keeps_the_agent_and_the_finding(shared, tmp_path, name):
     assert cut.sessions["agent", "ending"].equals(traces.sessions["agent", "ending"])
     assert "tool-result-lost" in cut.findings["code"]
     assert not errors(hl.load(tmp_path / "out", adapter=ADAPTERS))
+
+
+def test_reads_names_a_bare_updates_paths_as_the_trace_has_them(tmp_path):
+    call = update("tool_call", toolCallId="c", title="Read", raw_input={"path": "a"})
+    traces = hl.load(trace(tmp_path, "trae", [HELLO, OPENED, call, DONE]), adapter=ADAPTERS)
+    assert traces.reads()["status", "path", "near"].rows() == [
+        ("never occurs", "params.update.rawInput", "params.update.raw_input"),
+        ("never read", "params.update.raw_input", "params.update.rawInput"),
+    ]

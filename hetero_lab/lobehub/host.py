@@ -64,6 +64,10 @@ class _PlainRun:
     def _pass_on(self, inputs: Sequence[_Input]) -> None:
         self._instance.feed([value for value, _ in inputs], [line for _, line in inputs])
 
+    def _add(self, kind: str, data: Object, line: int | None = None) -> None:
+        self.output.events.append({"type": kind, "stepIndex": 0, "data": data})
+        self.output.lines.append(line)
+
 
 class _CodexRun(_PlainRun):
     """Codex prints neither its model nor its earlier usage, so the host tells the adapter."""
@@ -90,9 +94,7 @@ class _SdkRun(_PlainRun):
     def finish(self) -> None:
         self._watch_for_error(super().finish)
         if not self._failed:
-            data = {"reason": "complete", "transport": "claude-sdk"}
-            self.output.events.append({"type": "agent_runtime_end", "stepIndex": 0, "data": data})
-            self.output.lines.append(None)
+            self._add("agent_runtime_end", {"reason": "complete", "transport": "claude-sdk"})
 
     def _watch_for_error(self, work: Callable[[], None]) -> None:
         before = len(self.output.events)
@@ -109,11 +111,22 @@ class _AppServerRun(_PlainRun):
 
     def _begin(self, spawn: Spawn) -> None:
         self._announced: dict[str | None, Object] = {}
+        self._refusal: tuple[Object, int] | None = None  # an error response, until a turn starts
+
+    def finish(self) -> None:
+        """The adapter sees no responses, so the host reports a request that was refused."""
+        self._instance.finish()
+        if self._refusal:
+            error, line = self._refusal
+            self._add("error", {"message": error.get("message")}, line)
 
     def feed(self, values: Sequence[Any], lines: Sequence[int]) -> None:
         passed: list[Any] = []
         passed_lines: list[int] = []
         for value, line in zip(values, lines, strict=True):
+            error = as_object(value).get("error")
+            if isinstance(error, dict) and (self._turn_is_over or not self._turn):
+                self._refusal = (error, line)
             if not self._is_for_thread(value):
                 continue
             method, params = value["method"], value["params"]
@@ -124,7 +137,7 @@ class _AppServerRun(_PlainRun):
                 passed, passed_lines = [], []
                 self._next_turn()
             if method == "turn/started":
-                self._turn = self._turn or turn
+                self._turn, self._refusal = self._turn or turn, None
             if not (turn and self._turn and turn != self._turn):
                 passed.append(value)
                 passed_lines.append(line)
@@ -222,6 +235,8 @@ class _TraeRun(_PlainRun):
         )
         self._pass_on([*self._released(), *([end] if end else [])])
         self._instance.finish()
+        if log := self._order.read_log:
+            log.reads = _as_reads_of_lines(log.reads)
 
     def _is_in_setup(self) -> bool:
         kind = as_text(self._held[-1][0].get("sessionUpdate")) or ""
@@ -306,6 +321,18 @@ class _CursorRun(_TraeRun):
                 (_question(call_id, [{"question": asked, "options": options}]), line),
                 ({"sessionUpdate": "tool_call_update", "toolCallId": call_id, **answer}, line),
             ]
+
+
+def _as_reads_of_lines(reads: Reads) -> Reads:
+    """The adapter read bare updates, whose paths in the trace begin with `params.update`."""
+    root, moved = ("params", "update"), Reads()
+    for counts, into in ((reads.found, moved.found), (reads.missed, moved.missed)):
+        for (kind, path), lines in counts.items():
+            if kind.startswith("session/update"):  # the rest are the host's own inputs
+                into[kind, (*root, *path)] = lines
+                moved.found.update([(kind, ("method",)), (kind, root[:1]), (kind, root)])
+    moved.whole = {(kind, (*root, *path)) for kind, path in reads.whole}
+    return moved
 
 
 def _question(call_id: Any, questions: Any) -> Object:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from hetero_lab._util.values import Object, as_object, as_text, objects_in, parsed_or_text
 from hetero_lab.sources.session import Session
@@ -70,24 +69,23 @@ class AcpReader(AcpLines, StepwiseReader):
                 self._note_denial(request.line, request.call_id, call.name if call else None)
         return facts
 
-    def refresh(self, session: Session) -> None:
-        super().refresh(session)
-        vars(self).pop("_prompts", None)
-
-    @cached_property
+    @property
     def _prompts(self) -> list[str] | None:
-        """The prompts of this run, if they are known. LobeHub saves only the blocks of its one."""
+        """The prompts of this run, if they are known."""
+        if "prompts" not in self._read_once:
+            self._read_once["prompts"] = self._prompts_by_run()
+        return next(iter(self._read_once["prompts"][self._run : self._run + 1]), None)
+
+    def _prompts_by_run(self) -> list[list[str]]:
+        """LobeHub saves only the blocks of its one prompt."""
         runs: list[list[str]] = []
         for message in self._host_messages:
             if message.method == "initialize" or not runs:
                 runs.append([])
             if message.method == "session/prompt":
                 runs[-1].append(acp.text_of(message.params.get("prompt")))
-        if not runs and (
-            blocks := objects_in(parsed_or_text(self.session.side_text("stdin.txt") or ""))
-        ):
-            runs.append([acp.text_of(blocks)])
-        return runs[self._run] if self._run < len(runs) else None
+        blocks = None if runs else parsed_or_text(self.session.side_text("stdin.txt") or "")
+        return [[acp.text_of(blocks)]] if objects_in(blocks) else runs
 
     def _is_from_host(self, message: Message) -> bool:
         is_agents = message.method in ("session/update", "session/request_permission")

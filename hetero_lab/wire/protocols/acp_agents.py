@@ -198,7 +198,6 @@ class OpenCodeAcp(_Profile):
         "tool-outcome-wrong": "The status is `completed` for a command that fails or is stopped. "
         "Also read `rawOutput.metadata.exit`.",
     }
-    words = AcpReader.words._replace(enums={**AcpReader.words.enums, "title": opencode.TOOLS})
 
     def _on_result(self, line: int, call: Call, state: acp.CallState) -> None:
         metadata = as_object(as_object(state.raw_output).get("metadata"))

@@ -12,6 +12,9 @@ from hetero_lab.wire.facts import (
 from hetero_lab.wire.kinds import unwrapped
 from hetero_lab.wire.protocol import Agent, Lines, Words
 from hetero_lab.wire.protocols import acp_updates as acp
+from hetero_lab.wire.protocols import gemini, opencode
+from hetero_lab.wire.protocols.claude import ClaudeReader
+from hetero_lab.wire.protocols.codex import CodexReader
 from hetero_lab.wire.protocols.jsonrpc import JsonRpcReader
 from hetero_lab.wire.protocols.stepwise import texts
 
@@ -29,6 +32,7 @@ QUIET_UPDATES = """
     prompt_suggestions_update cursor_update subagent_update session_message session_message_chunk
     response_completed turn_completed
 """
+_CLAUDE_TOOLS = ClaudeReader.words.enums["name"]
 
 
 class AcpLines(JsonRpcReader):
@@ -55,9 +59,10 @@ class AcpLines(JsonRpcReader):
             recipientSessionId senderSessionId state _meta eventId isReplay modelId claudeCode
             toolName parentToolUseId errorKind codex threadStatus willRetry additionalDetails
             terminal_output_delta terminal_exit exit_code metadata exit retry reset
+            _claude/origin _claude/model errorName todos
         """,
         data_keys="rawInput parameters",
-        tool_keys="command content description path prompt status todos",
+        tool_keys="activityKind command content description path prompt status todos",
         code_keys="id code exit exit_code protocolVersion",
         inventories="availableCommands configOptions models modes",
         enums={
@@ -73,11 +78,24 @@ class AcpLines(JsonRpcReader):
                 allow_always reject_once reject_always""",
             "status": "pending in_progress completed failed",
             "stopReason": f"{' '.join(STOP_REASONS)} tool_use",
+            "state": "running idle",
             "outcome": "selected cancelled",
             "code": "FS_NOT_FOUND",
             "id": "cursor_login xai.api_key",
+            "name": f"""@agentclientprotocol/claude-agent-acp @zed-industries/claude-code-acp
+                @agentclientprotocol/codex-acp OpenCode gemini-cli exec_command {_CLAUDE_TOOLS}""",
+            "toolName": _CLAUDE_TOOLS,
+            "title": opencode.TOOLS,
+            "activityKind": "started completed",
         },
-        phrases=(r"\AInternal error", r"\AAuthentication required", r"\ACompact conversation\Z"),
+        forms={"version": r"[0-9]{1,2}\.[0-9]{1,3}\.[0-9]{1,3}"},
+        phrases=(
+            r"\A(?:Internal error|Authentication required|Compact conversation\Z|\[Retry )",
+            r"\A(?:_\[Stream interrupted|Command cancelled by user)",
+            *ClaudeReader.words.phrases,
+            *CodexReader.words.phrases,
+            *gemini.GeminiReader.words.phrases,
+        ),
     )
 
     @classmethod

@@ -159,7 +159,8 @@ class Decoder:
         self._may_sign_in = False
         if kind == "user_message_chunk" and self._sessions and session not in self._sessions:
             self.is_loading = self.is_loading or session not in self._announced
-        if self.is_loading or is_marked_as_replay(params) or self._is_repeat(params):
+        has_meta = "_meta" in params or "_meta" in update
+        if self.is_loading or (has_meta and self._is_repeat(params)):
             self._sessions.setdefault(session, MAIN)
             return [Replayed(kind)]
         if session in self._announced and (kind in VOICES or kind.startswith("tool_call")):
@@ -169,7 +170,7 @@ class Decoder:
 
     def _is_repeat(self, params: Object) -> bool:
         event_id = as_text(as_object(params.get("_meta")).get("eventId"))
-        is_repeat = event_id in self._event_ids
+        is_repeat = event_id in self._event_ids or is_marked_as_replay(params)
         if event_id:
             self._event_ids.add(event_id)
         return is_repeat
