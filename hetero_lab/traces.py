@@ -69,9 +69,8 @@ def load(
 class Traces:
     """Recorded sessions, as frames, fields, findings and widgets. Make one with `load`."""
 
-    def __init__(self, *given: Any) -> None:
-        self._corpus: Corpus = given[-1]
-        self._request = None
+    def __init__(self, corpus: Corpus) -> None:
+        self._corpus = corpus
 
     def __len__(self) -> int:
         return len(self._corpus.sessions)

@@ -207,8 +207,7 @@ def test_a_dump_of_several_runs_is_shared_among_them(tmp_path):
     for paths in (both, apart):
         assert set(hl.load(paths, adapted=dump).sessions["verdict"]) == {"holds"}
     for path in apart:
-        with pytest.warns(UserWarning, match="5 events belong to a run that is not loaded"):
-            assert verdict(hl.load(path, adapted=dump))[0] == "holds"
+        assert "5 events that fit no run" in verdict(hl.load(path, adapted=dump))[1]
     write_lines(dump, body(said[0]))
     assert verdict(hl.load(both, adapted=dump)) == (
         "not checked",
@@ -220,6 +219,13 @@ def test_a_dump_of_several_runs_is_shared_among_them(tmp_path):
     ]
     write_lines(dump, body(said[0]) + body(""))
     assert errors(hl.load(both, adapted=dump)) == [("text-lost", 5)]
+
+
+def test_another_runs_events_in_a_dump_are_left_out_with_a_warning(tmp_path):
+    dump = write_dump(tmp_path / "d.json", unified_events("read-image") + unified_events(HEALTHY))
+    for name in ("read-image", HEALTHY):
+        with pytest.warns(UserWarning, match="belong to a run that is not loaded"):
+            assert verdict(hl.load(sample(name), adapted=dump))[0] == "holds"
 
 
 @pytest.mark.parametrize(

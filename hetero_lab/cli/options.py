@@ -1,4 +1,4 @@
-"""The arguments that several commands share."""
+"""Several commands share these arguments."""
 
 import inspect
 from collections.abc import Callable
@@ -17,26 +17,6 @@ PathsArgument = Annotated[
         show_default=False,
     ),
 ]
-AdaptedOption = Annotated[str | None, typer.Option(metavar="FILE", help="The app's event dump.")]
-RowsOption = Annotated[str | None, typer.Option(metavar="FILE", help="The app's row export.")]
-AdapterOption = Annotated[
-    str | None,
-    typer.Option(metavar="MODULE", help="Your adapter: a .ts, .js or .py file, or module:Name."),
-]
-AdapterCommandOption = Annotated[
-    str | None, typer.Option(metavar="CMD", help="Your adapter, as a program.")
-]
-ReducerOption = Annotated[
-    str | None, typer.Option(metavar="MODULE", help="Your persistence reducer.")
-]
-NowOption = Annotated[
-    str | None, typer.Option(metavar="TIME", help="The replay's clock, as an ISO time.")
-]
-AgentOption = Annotated[
-    str | None, typer.Option(metavar="TYPE", help="The agent, if the lines do not tell.")
-]
-
-
 _LOAD_OPTIONS = {
     "adapted": ("FILE", "The events that your app really produced."),
     "rows": ("FILE", "The message rows that LobeHub really wrote."),

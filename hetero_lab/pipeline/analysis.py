@@ -1,6 +1,6 @@
 """One session goes through every layer, and each of its runs before the checks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hetero_lab._util.values import excerpt
@@ -55,6 +55,7 @@ class Judged:
     findings: list[Finding]
     gap: str | None = None  # why some of the events' work was not compared
     rows_gap: str | None = None
+    unfolded: Sequence[Finding] = ()  # of the adapter, before like ones were folded
 
 
 def judge(run: Run) -> Judged:
@@ -86,6 +87,7 @@ def judge(run: Run) -> Judged:
     )
     tool_rows = ToolRows(run.rows, match.facts)
     judged = Judged(run, facts, ending, list(lines), match, tool_rows, findings + found, gap)
+    judged.unfolded = unfolded
     if run.finished and run.executor:  # until then, writes may be waiting in its queue
         stored = StoredRun(
             match,
@@ -254,6 +256,8 @@ class Analysis:
                 "Give a function that translates them as `vocabulary`."
             )
         yield from (judged.gap for judged in self.judged if judged.gap)
+        if stray := sum(run.dump.stray for run in self.runs if run.dump):
+            yield f"The dump also has {stray:,} events that fit no run that is loaded."
         if gap := self._not_covered("dump", [run.dump for run in self.runs]):
             yield gap
 

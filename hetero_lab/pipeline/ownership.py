@@ -44,6 +44,7 @@ class Dump:
     events: list[Object]
     vocabulary: type[Vocabulary]
     raw_lines: lobehub.RawLines = field(default_factory=list)
+    stray: int = 0  # events around these that may be another run's, or made up
 
 
 @dataclass
@@ -212,7 +213,7 @@ def attach_app_output(setup: Setup, sessions: Sequence[Session], options: LoadOp
     if dump and dump_path:
         if not (first := _first_owner(parts, dump_path, len(sessions))):
             raise TraceError(f"{dump_path}: this dump {refusal}")
-        setup.dumps = _split(dump, _owners(parts, first, turns), dump_path)
+        setup.dumps = _split(dump, parts, first, turns, dump_path)
     if export_path:
         if not row_fits:
             raise TraceError(f"{export_path}: this export {refusal}")
@@ -249,12 +250,12 @@ def _parts_of(dump: Dump) -> Iterator[_Part]:
         return told.type, told.subtype, told.detail
 
     opening = said and not any(isinstance(event, _CONTENT) for event in said[0]) and kind(0)
-    starts, has_ended = {0: True}, False
+    starts, has_ended, has_content = {0: True}, False, False
     for seq, events in enumerate(said):
         goes_on = has_ended and any(isinstance(e, (*_CONTENT, shown.MessageStart)) for e in events)
-        if (opens := kind(seq) == opening) or goes_on:
-            starts.setdefault(seq, opens)
-            has_ended = False
+        if (opens := (has_content or has_ended) and kind(seq) == opening) or goes_on:
+            starts[seq], has_ended, has_content = opens, False, False
+        has_content = has_content or any(isinstance(event, _CONTENT) for event in events)
         has_ended = has_ended or any(isinstance(event, shown.TurnEnd) for event in events)
     for start, stop in zip(starts, [*starts, len(said)][1:], strict=True):
         clues = _Clues.of(chain.from_iterable(said[start:stop]), dump.vocabulary)
@@ -290,11 +291,13 @@ def _rank(fit: _Fit) -> tuple[int, ...]:
     return fit.shared_ids, not fit.is_doubtful, fit.balance, fit.shared_calls
 
 
-def _owners(
-    parts: Sequence[_Part], first: RunKey, turns: dict[RunKey, int]
-) -> Iterator[tuple[_Part, RunKey | None]]:
+def _split(
+    dump: Dump, parts: Sequence[_Part], first: RunKey, turns: dict[RunKey, int], path: str
+) -> dict[RunKey, Dump]:
     """A part stays with the run before it, unless another run has a better claim."""
-    room, current, has_begun = Counter(turns), first, False
+    dumps: dict[RunKey, Dump] = {}
+    room, current, foreign = Counter(turns), first, 0
+    is_placed = any(fit.is_telling for part in parts for fit in part.fits.values())
     for part in parts:
         ends, fits = part.clues.turn_ends, part.fits
         # Anything less than a turn of its own may be something that the app made up.
@@ -305,39 +308,25 @@ def _owners(
             for key, fit in fits.items()
             if fit.is_telling and (is_a_turn or fit.shared_ids or key[0] == current[0])
         }
+        is_spare = False
         if claims:
             current = max(claims, key=claims.__getitem__)
         elif is_a_turn and room[current] <= 0 and following in fits:
             current = following
-        elif (
-            part.has_opening
-            and ends
-            and (current not in fits or fits[current].is_doubtful)
-            and (room[current] <= 0 or not has_begun)
-        ):
-            yield part, None
-            continue
-        room[current] -= ends
-        has_begun = True
-        yield part, current
-
-
-def _split(
-    dump: Dump, owners: Iterable[tuple[_Part, RunKey | None]], path: str
-) -> dict[RunKey, Dump]:
-    seqs: dict[RunKey | None, list[int]] = {}
-    for part, key in owners:
-        seqs.setdefault(key, []).extend(part.seqs)
-    if others := seqs.get(None):
-        problem = f"{len(others):,} events belong to a run that is not loaded, and are not checked."
+        elif part.has_opening and ends and is_placed:
+            is_spare = room[current] <= 0 or room[current] == turns[current]
+        own = dumps.setdefault(current, Dump([], dump.vocabulary))
+        if is_spare and current not in fits:
+            foreign += len(part.seqs)
+        elif is_spare and fits[current].is_doubtful:
+            own.stray += len(part.seqs)
+        else:
+            room[current] -= ends
+            own.events += dump.events[part.seqs.start : part.seqs.stop]
+    if foreign:
+        problem = f"{foreign:,} events belong to a run that is not loaded, and are not checked."
         warnings.warn(safe(f"{path}: {problem}"), stacklevel=2)
-    if len(seqs) == 1:
-        return {key: dump for key in seqs if key}
-    return {
-        key: Dump([dump.events[seq] for seq in own], dump.vocabulary)
-        for key, own in seqs.items()
-        if key
-    }
+    return {key: dump if len(own.events) == len(dump.events) else own for key, own in dumps.items()}
 
 
 def _share_rows(

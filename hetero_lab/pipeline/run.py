@@ -62,7 +62,7 @@ class Run:
             earlier_usage = setup.earlier_usage.get(reading.session.path)
         elif setup.earlier_usage is not None and continues and continues.usage_is_cumulative:
             earlier_usage = next((t.usage for t in reversed(continues.terminals) if t.usage), None)
-        self.spawn = spawn_of(reading, setup.clock(reading.session), index, earlier_usage)
+        self.spawn = _spawn_of(reading, index, setup.clock(reading.session), earlier_usage)
         self._events: _Adapting | _Given
         if dump := self.dump:
             output = Output(list(dump.events), [None] * len(dump.events))
@@ -115,7 +115,7 @@ class Run:
 
     def feed(self, records: Records) -> None:
         if self.is_served:
-            self._events.feed(*as_the_app_sees(records, self.reading))
+            self._events.feed(*_as_the_app_sees(records, self.reading))
             self._execute()
 
     def finish(self) -> None:
@@ -150,8 +150,8 @@ class Run:
             self._executed += len(events)
 
 
-def spawn_of(
-    reading: Reading, now: datetime, index: int = 0, earlier_usage: Usage | None = None
+def _spawn_of(
+    reading: Reading, index: int, now: datetime, earlier_usage: Usage | None = None
 ) -> Spawn:
     session, agent = reading.session, reading.agent
     model, exit = session.side_json("model.json"), partial(reading.exit_of, index)
@@ -171,17 +171,17 @@ def reads_of(session: Session, setup: Setup) -> Iterator[Reads]:
     reading = Reading(session, setup.agent_type)
     runs: dict[int, list[Any]] = {}
     for index, records in reading.read_all():
-        runs.setdefault(index, []).extend(as_the_app_sees(records, reading)[0])
+        runs.setdefault(index, []).extend(_as_the_app_sees(records, reading)[0])
     for index, values in runs.items():
         log = ReadLog(list(map(kind_of, values)))
-        adapting = _Adapting(setup, spawn_of(reading, setup.clock(session), index), log)
+        adapting = _Adapting(setup, _spawn_of(reading, index, setup.clock(session)), log)
         if adapting.output:
             adapting.feed(values, range(len(values)))
             adapting.finish()
         yield log.reads
 
 
-def as_the_app_sees(records: Records, reading: Reading) -> tuple[Sequence[Any], Sequence[int]]:
+def _as_the_app_sees(records: Records, reading: Reading) -> tuple[Sequence[Any], Sequence[int]]:
     """The values and their lines, without those that a line-by-line parser cannot read."""
     values: Sequence[Any] = records.values
     lines = records.lines

@@ -219,7 +219,7 @@ class Overview(NamedTuple):
         session, agent = reading.session, reading.agent
         runs = runs or [reading.facts_of(run) for run in range(len(reading.readers))]
         last, exit = runs[-1], reading.exit_of(len(runs) - 1)
-        per_run = [[t.usage for t in facts.terminals if t.usage] for facts in runs]
+        per_run = [[end.usage for end in ends_of([facts]) if end.usage] for facts in runs]
         totalled = (
             per_run[-1][-1:] if last.usage_is_cumulative else [u for run in per_run for u in run]
         )
