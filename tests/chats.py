@@ -4,6 +4,7 @@ The mutation test uses them to tell whether a change to the events alters what a
 """
 
 import json
+import re
 from datetime import UTC, datetime
 
 from hetero_lab.lobehub.persistence.executor import Executor
@@ -52,10 +53,13 @@ def lobehub(events, agent):
         for row in executor.messages.values()
     ]
     titles = [thread.get("title") for thread in executor.threads.values()]
+    main_calls = {
+        row.get("tool_call_id") for row in executor.messages.values() if not row.get("threadId")
+    }
     closed, retries, live, end = {}, 0, {}, None
     for event in events:
         kind, data = event["type"], event["data"]
-        if kind == "tool_end" and not data.get("subagent"):
+        if kind == "tool_end" and not data.get("subagent") and data.get("toolCallId") in main_calls:
             closed[data.get("toolCallId")] = bool(data.get("isSuccess"))
         elif data.get("chunkType") == "tool_state":
             live[json.dumps(todos(data))] = data.get("toolCallId")
@@ -75,7 +79,8 @@ def drawn(parts):
     merged = []
     for part in parts:
         if "text" not in part:
-            merged.append(part)
+            is_said_again = merged[-1:] == [part] and ("end" in part or "plan" in part)
+            merged += [] if is_said_again else [part]
         elif merged and merged[-1].keys() == part.keys() and merged[-1]["of"] == part["of"]:
             merged[-1]["text"] += squeezed(part["text"])
         elif squeezed(part["text"]):
@@ -129,7 +134,8 @@ def ag_ui(events, agent):
         elif kind == "TOOL_CALL_ARGS" and call:
             call["input"] += event.get("delta") or ""
         elif kind == "TOOL_CALL_RESULT" and call:
-            call["output"] = event.get("content")
+            content = event.get("content")
+            call["output"] = texts_in(content) if isinstance(content, list) else content
         elif kind in ("RUN_FINISHED", "RUN_ERROR"):
             parts.append({"end": (kind, event.get("message"))})
     return [p | {"input": parsed(p["input"])} if "input" in p else p for p in drawn(parts)]
@@ -146,11 +152,11 @@ def acp(events, agent):
             if update["toolCallId"] not in calls:
                 parts.append(calls.setdefault(update["toolCallId"], {"terminal": ""}))
             call = calls[update["toolCallId"]]
-            call.update((key, update[key]) for key in ("name", "rawInput") if key in update)
+            call.update((key, update[key]) for key in ("rawInput", "rawOutput") if key in update)
             if update.get("status") in ("completed", "failed"):
                 call["status"] = update["status"]
             if "status" in call and isinstance(update.get("content"), list):
-                call["output"] = [squeezed(get(b, "content", "text")) for b in update["content"]]
+                call["content"] = texts_in(update["content"])
             call["terminal"] += squeezed(get(update, "_meta", "terminal_output_delta", "data"))
         elif kind == "plan":
             entries = [(get(e, "content"), get(e, "status")) for e in update.get("entries") or []]
@@ -159,4 +165,19 @@ def acp(events, agent):
             parts.append(
                 {"end": (get(event, "result", "stopReason"), get(event, "error", "message"))}
             )
+    for call in calls.values():  # a client draws the raw output only if there is no other
+        raw = call.pop("rawOutput", None)
+        raw = (
+            texts_in(raw)
+            if isinstance(raw, list)
+            else squeezed(raw)
+            if isinstance(raw, str)
+            else ""
+        )
+        call["content"] = call.pop("terminal") or call.get("content") or raw
     return drawn(parts)
+
+
+def texts_in(blocks):
+    texts = (get(block, "content", "text") or get(block, "text") or "" for block in blocks)
+    return squeezed(re.sub(r"```\w*", "", "\n".join(texts)))

@@ -17,6 +17,7 @@ from tests import chats
 
 CLIENTS = {"lobehub": chats.lobehub, "acp": chats.acp, "ai-sdk": chats.ai_sdk, "ag-ui": chats.ag_ui}
 WHOLE_EVENT = ("drop", "drop all", "repeat", "delay")
+PAYLOADS = ("input", "output", "rawInput", "rawOutput", "content")
 MOST_EVENTS = 700  # one long session would take most of the time
 
 
@@ -90,7 +91,11 @@ def places(value, place=()):
 
 
 def name_of(place):
-    return ".".join("*" if isinstance(key, int) else key for key in place)
+    """A tool's own input or output is one field of the contract, whatever keys it has inside."""
+    names = ["*" if isinstance(key, int) else key for key in place]
+    payloads = (at for at, name in enumerate(names[:-1]) if name in PAYLOADS)
+    at = next(payloads, None)
+    return ".".join(names if at is None else [*names[: at + 1], "…"])
 
 
 def targets(all_subjects):

@@ -10,7 +10,7 @@ from hetero_lab._util.limits import room_for_nesting
 
 Object = dict[str, Any]
 
-_INTEGER_DIGITS = 19
+_INTEGER_DIGITS = 20
 
 
 def loads(text: str | bytes) -> Any:
@@ -25,7 +25,9 @@ def loads(text: str | bytes) -> Any:
 
 
 def _number(digits: str) -> int | float:
-    return int(digits) if len(digits) <= _INTEGER_DIGITS else _finite(digits)
+    """orjson keeps the same range as integers."""
+    is_integer = len(digits) <= _INTEGER_DIGITS and -(2**63) <= int(digits) < 2**64
+    return int(digits) if is_integer else _finite(digits)
 
 
 def _finite(digits: str) -> float:

@@ -86,9 +86,11 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     yield from tools.tool_call_lost(evidence)
     yield from tools.tool_call_repeated(evidence, surplus)
     yield from tools.tool_call_invented(evidence)
-    yield from tools.tool_call_wrong(evidence)
     yield from tools.tool_result_lost(evidence)
-    yield from tools.tool_result_wrong(evidence)
+    wrong = [*tools.tool_call_wrong(evidence), *tools.tool_result_wrong(evidence)]
+    blamed = {finding.call_id for finding in wrong if finding.severity == "error"}
+    yield from wrong
+    yield from (f for f in tools.tool_details_wrong(evidence) if f.call_id not in blamed)
     yield from tools.tool_outcome_wrong(evidence)
     yield from tools.tool_unclosed(evidence)
     yield from todos.todos_stale(evidence)

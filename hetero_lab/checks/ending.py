@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import takewhile
 
 from hetero_lab._util.values import excerpt
 from hetero_lab.checks.evidence import Evidence
@@ -131,9 +132,10 @@ def _compared(
 def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Finding]:
     run, is_success = evidence.run, truth.ending in ("completed", "interrupted")
     is_last = turn is evidence.turns[-1]
-    if may_stay_open(evidence.turns, turn) and _neighbour_ends(evidence, turn):
+    if truth.ending == "completed" and _is_taken_over(evidence, turn):
         return
-    if turn.origin == "task" and not evidence.expresses("late_events"):
+    # Nobody waits for a turn that a task woke, unless the app keeps one run open for all turns.
+    if turn.origin == "task" and not (evidence.expresses("host_ends") and (is_last or not is_success)):
         return
     if is_success and not is_last and evidence.expresses("one_end"):
         return
@@ -153,10 +155,12 @@ def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Findin
     yield _finding(evidence, turn, truth, None, fault, "no end", hint=_SILENT_HINT)
 
 
-def _neighbour_ends(evidence: Evidence, turn: Turn) -> bool:
-    """Whether a later turn takes over, or this is a last turn that nobody waits for."""
-    is_last = turn is evidence.turns[-1]
-    return not is_last or not evidence.expresses("host_ends")
+def _is_taken_over(evidence: Evidence, turn: Turn) -> bool:
+    """Whether one of the turns that its background tasks wake ends it, or is still open."""
+    for later in takewhile(lambda t: t.origin == "task", evidence.turns[turn.number :]):
+        if later in evidence.ends.of_turn or (not later.terminal and evidence.expresses("late_events")):
+            return True
+    return False
 
 
 def _shown_as(end: TurnEnd) -> str:
@@ -199,9 +203,9 @@ def _finding(
 
 def retry_lost(evidence: Evidence) -> Iterator[Finding]:
     facts, shown = evidence.match.facts, evidence.match.shown.all(Retry)
-    if shown and not facts.retries:
-        message = "The app shows a retry, but the wire has none."
-        yield RETRY_LOST.at(evidence.line_near(shown[0].seq), message, cause="invented")
+    if len(shown) > len(facts.retries) + len(facts.errors):
+        message = f"The app shows {len(shown)} retries, but the wire has {len(facts.retries)}."
+        yield RETRY_LOST.at(evidence.line_near(shown[-1].seq), message, cause="invented")
     retries = [retry for retry in facts.retries if evidence.covers(retry.line)]
     # A retry that is shown as a failure is reported as a wrong ending.
     failures = [end for _, end in evidence.match.shown.all(TurnEnd) if end.outcome == "failed"]

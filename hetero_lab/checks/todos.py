@@ -1,11 +1,13 @@
 """Each update of the todo list must be shown."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from hetero_lab._util.values import excerpt
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_call
+from hetero_lab.shown.chat import At
 from hetero_lab.shown.events import Todos
 from hetero_lab.wire.facts import MAIN, Call, Todo
 
@@ -17,17 +19,21 @@ TODOS_STALE = Code(
     "Show the whole list again at each update.",
 )
 
+Update = tuple[int, Sequence[Todo], Call | None]
+
 _UPDATES_SEARCHED = 8
 _LONG_LIST = 50  # of a longer one that calls build up, only the changes and the length are compared
 
 
 def todos_stale(evidence: Evidence) -> Iterator[Finding]:
     match = evidence.match
-    lists = [todos for _, todos in match.shown.all(Todos)]
+    # A list on a call that was never shown has no place on the screen.
+    placed = {None, *match.shown.announcements}
+    lists = [at for at in match.shown.all(Todos) if at.event.call_id in placed]
     if not lists and not evidence.expresses("todos"):
         return
-    by_call = {todos.call_id: todos for todos in lists}
-    updates: list[tuple[int, Sequence[Todo], Call | None]] = [
+    by_call = {todos.call_id: todos for _, todos in lists}
+    updates: list[Update] = [
         (update.line, update.todos, None) for update in match.facts.todo_updates
     ]
     is_garbled = False  # a list that is built up from calls lacks what the adapter could not read
@@ -48,14 +54,46 @@ def todos_stale(evidence: Evidence) -> Iterator[Finding]:
             shown = by_call.get(match.joined[call].id)
             if fault := _fault(shown, call.todos, call) or _kept(shown, deleted):
                 yield _finding(call.result_line, call.todos, call, shown, fault)
-    at = 0
-    for line, wanted, source in sorted(updates, key=lambda update: update[0]):
-        nearby = lists[at : at + _UPDATES_SEARCHED]
+    updates.sort(key=lambda update: update[0])
+    yield from list(_missed(evidence, lists, updates)) or _invented(evidence, updates)
+
+
+def _missed(evidence: Evidence, lists: list[At[Todos]], updates: list[Update]) -> Iterator[Finding]:
+    at, marks = 0, evidence.match.marks[MAIN] if updates else []
+    for line, wanted, source in updates:
+        nearby = [shown for _, shown in lists[at : at + _UPDATES_SEARCHED]]
         found = (ahead for ahead, shown in enumerate(nearby) if not _fault(shown, wanted, source))
         if (ahead := next(found, None)) is not None:
             at += ahead
-        elif evidence.covers(line) and line not in match.facts.garbled_lines:
+            passed = bisect_left(marks, lists[at].seq, key=lambda mark: mark.seq)
+            before = marks[passed - 1].content if passed else None
+            if before and before.line > line:
+                late = f"shows the new list only after line {before.line}"
+                finding = _finding(line, wanted, source, None, late)
+                yield finding._replace(severity="warning", cause="late")
+        elif evidence.covers(line) and line not in evidence.match.facts.garbled_lines:
             shown = nearby[min(1, len(nearby) - 1)] if nearby else None
+            yield _finding(line, wanted, source, shown, _fault(shown, wanted, source))
+
+
+def _invented(evidence: Evidence, updates: list[Update]) -> Iterator[Finding]:
+    """Each list that is shown must be a state that the wire's list has had."""
+    match, at = evidence.match, 0
+    lists = match.shown.all(Todos)
+    for seq, shown in lists if not match.facts.garbled_lines else ():
+        call = match.call_of.get(shown.call_id or "")
+        if call and not call.is_optional:
+            is_blind = not any(other.todos is not None for other in match.calls)
+            if call.todos is None and shown.items and not is_blind and call.outcome == "ok":
+                yield _finding(call.line, (), call, shown, "shows a todo list that it does not set")
+            continue
+        nearby = updates[at : at + _UPDATES_SEARCHED]
+        found = (ahead for ahead, (_, t, c) in enumerate(nearby) if not _fault(shown, t, c))
+        if (ahead := next(found, None)) is not None:
+            at += ahead
+        # When the turn ends, an app may settle the list for itself.
+        elif nearby and not (seq == lists[-1].seq and call and not call.firm_outcome):
+            line, wanted, source = nearby[0]
             yield _finding(line, wanted, source, shown, _fault(shown, wanted, source))
 
 

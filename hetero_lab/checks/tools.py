@@ -1,5 +1,6 @@
 """Each tool call must be shown once, as it was made, with the result that the wire has."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -8,10 +9,10 @@ from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_call
 from hetero_lab.checks.steps import Surplus
 from hetero_lab.shown.chat import At
-from hetero_lab.shown.events import ToolCall, ToolEnd
-from hetero_lab.shown.likeness import carries, input_fault, is_empty, result_fault
+from hetero_lab.shown.events import ToolCall, ToolEnd, ToolResult
+from hetero_lab.shown.likeness import carries, copy_fault, input_fault, is_empty, result_fault
 from hetero_lab.shown.match import take_owner
-from hetero_lab.wire.facts import Call
+from hetero_lab.wire.facts import MAIN, Call
 
 TOOL_CALL_LOST = Code(
     "tool-call-lost",
@@ -90,6 +91,7 @@ TOOL_UNCLOSED = Code(
 )
 
 _MANY_TOOLS = 3
+_KINDRED = re.compile("task|agent|todo")  # CLIs have renamed such tools between their releases
 
 
 def tool_call_lost(evidence: Evidence) -> Iterator[Finding]:
@@ -189,7 +191,7 @@ def _misnamed(evidence: Evidence, shown: list[tuple[Call, ToolCall]]) -> Iterato
         own, new = (call.name or "").lower(), (name or "").lower()
         if not new:
             yield call, "which is no name"
-        elif own in new or new in own or call.subagent is not None or call.todos is not None:
+        elif own in new or new in own or (_KINDRED.search(own) and _KINDRED.search(new)):
             continue
         elif name in tools:
             yield call, "which is another tool"
@@ -203,9 +205,10 @@ def _input_wrong(evidence: Evidence, call: Call, event: ToolCall) -> Iterator[Fi
     line, result = call.input_line or call.line, evidence.match.result(call)
     # An input that comes only with the result may be shown with the result.
     later = [result.event.content, result.event.details] if result and call.input_line else None
-    fault = input_fault(call.input, event.input, [event.title, later])
+    fault = input_fault(call.input, event.input, [later, None if event.input else event.title])
     if not fault or (fault.found is None and not evidence.owes(call.step, line)):
         return
+    in_title = fault.found is None and carries(event.title, str(fault.expected).rpartition("/")[2])
     what = f"{fault.place or 'input'} {cut(dumps(fault.expected), 80)}"
     is_changed, is_summed_up = fault.found is not None, event.input is None and event.title
     fate = f"is shown as {cut(dumps(fault.found), 80)}" if is_changed else "is not shown"
@@ -213,7 +216,7 @@ def _input_wrong(evidence: Evidence, call: Call, event: ToolCall) -> Iterator[Fi
         line,
         f"In the {name_call(call)}, the {what} {fate}.",
         call_id=call.id,
-        severity="warning" if fault.is_minor or is_summed_up else None,
+        severity="warning" if fault.is_minor or is_summed_up or in_title else None,
         cause="input changed" if is_changed else "input lost",
         expected=call.input,
         found=event.input,
@@ -293,6 +296,29 @@ def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+def tool_details_wrong(evidence: Evidence) -> Iterator[Finding]:
+    """A card can be drawn from data beside the input and the result, such as an exit code."""
+    for call, (_, announced, results) in evidence.shown_calls():
+        given = (
+            announced[0].event.input
+            if announced and announced[0].event.input != call.input
+            else None
+        )
+        result = results[-1].event if results and call.result_line else ToolResult(call.id)
+        data = (given, result.details, None if isinstance(result.content, str) else result.content)
+        if any(data) and not call.is_optional and (fault := copy_fault(call, data)):
+            yield TOOL_RESULT_WRONG.at(
+                call.result_line or call.line,
+                f"The {name_call(call)} is shown with {fault.place} {cut(dumps(fault.found), 80)}, "
+                f"but the wire has {cut(dumps(fault.expected), 80)}.",
+                call_id=call.id,
+                severity="warning",
+                cause="details",
+                expected=fault.expected,
+                found=fault.found,
+            )
+
+
 def tool_outcome_wrong(evidence: Evidence) -> Iterator[Finding]:
     ends = {end.id: end for _, end in evidence.match.shown.all(ToolEnd)}
     for call, joined in evidence.shown_calls():
@@ -323,7 +349,13 @@ def tool_outcome_wrong(evidence: Evidence) -> Iterator[Finding]:
 def tool_unclosed(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.expresses("tool_ends") or not evidence.run.is_finished:
         return
-    ends = {end.id: seq for seq, end in evidence.match.shown.all(ToolEnd)}
+    match = evidence.match
+    ends = {
+        end.id: seq
+        for seq, end in match.shown.all(ToolEnd)
+        if end.id in match.call_of
+        and match.scope_of(end.scope) in (MAIN, match.call_of[end.id].step.scope)
+    }
     for call, joined in evidence.shown_calls():
         if not joined.announcements or ends.get(joined.id, -1) > joined.announcements[0].seq:
             continue

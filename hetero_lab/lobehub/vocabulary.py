@@ -111,8 +111,7 @@ class LobeHub(Vocabulary):
         if kind == "tool_start":
             return (shown.ToolUpdate(self.describe(event).call_id or ""),)
         if kind == "tool_end":
-            succeeded = data.get("isSuccess")
-            return (shown.ToolEnd(call_id, None if succeeded is None else not succeeded),)
+            return (shown.ToolEnd(call_id, not truthy(data.get("isSuccess")), scope),)
         if kind == "step_complete":
             return _metadata(data, scope)
         if kind == "stream_retry":
@@ -198,7 +197,7 @@ class LobeHub(Vocabulary):
         code, message = as_text(data.get("code")), as_text(data.get("message")) or ""
         if code not in self.guides and auth_guide_applies(self.agent, message):
             code = "auth_required"  # the app itself knows these words
-        if code in self.guides:  # a guide's card has its own words, and quotes the CLI's
+        if code == "auth_required":  # its card has words of its own, and quotes the CLI's
             message = as_text(data.get("stderr")) or message
         return shown.TurnEnd("failed", message, code, self.guides.get(code or "", ()))
 

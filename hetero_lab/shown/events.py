@@ -90,6 +90,7 @@ class ToolEnd(ShownEvent):
 
     id: str
     failed: bool | None = None
+    scope: str = MAIN
 
 
 class Todos(ShownEvent):

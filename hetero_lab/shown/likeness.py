@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from hetero_lab._util.values import parsed_or_text
+from hetero_lab._util.values import dumps, parsed_or_text
 from hetero_lab.shown.text import shared_start
 from hetero_lab.wire.facts import Call
 
@@ -23,10 +23,27 @@ _DECORATION = re.compile(
 )
 _FOR_THE_MODEL = re.compile(r"<([a-z]+(?:-[a-z]+)+|usage)>.*?</\1>|^agentId: [^\n]*", re.S | re.M)
 _CUT_MARK = re.compile(r"…|\. \. \.|truncat|omit|elid|\bcut\b|\bmore\b|\bsnip|省略|截断", re.I)
+_JSON_SIGN = re.compile(r'":|"\}$|^\{"')
 _LONGEST_CUT_MARK = 300
 _TELLING_LENGTH = 24
 _EMPTY = ("", '""', "[]", "{}", "null", "undefined", "[object Object]")
 _LABELS = ("kind", "type")  # an app may have its own words for these
+_OUTPUT_KEYS = ("output", "stdout")
+# Apps use these keys for things of their own.
+_OWN_KEYS = (
+    *_LABELS,
+    "",
+    "id",
+    "status",
+    "name",
+    "title",
+    "text",
+    "content",
+    "error",
+    "message",
+    "data",
+)
+_MOST_TRIED = 20
 _ASIDES = ("description",)
 
 
@@ -77,6 +94,13 @@ def input_fault(wire: Any, shown: Any, elsewhere: Any = None) -> InputFault | No
     """The worst difference between a call's input and the input that is shown."""
     if wire == shown:
         return None
+    if isinstance(wire, dict) and isinstance(shown := _unpacked(shown), str) and _JSON_SIGN.search(shown):
+        head = plain(shown)  # JSON that does not parse, which is fair only if it was cut
+        return (
+            None
+            if _CUT_MARK.search(head[-_LONGEST_CUT_MARK:])
+            else InputFault("", dumps(wire), shown, False)
+        )
     given = dict(leaves(shown))
     everything = plain([shown, elsewhere])
     faults = []
@@ -113,6 +137,33 @@ def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled
     if not wanted.strip() or _is_from_details(call, _unpacked(content)):
         return None
     return "cut" if got in wanted else "changed"
+
+
+def copy_fault(call: Call, data: Any) -> InputFault | None:
+    """A value that the app shows under one of the wire's own keys must be the wire's."""
+    known: dict[str, list[Leaf]] = {}
+    for place, leaf in leaves(data):
+        key = _key_of(place)
+        if leaf == call.result or leaf == "" or key in _OWN_KEYS:
+            continue
+        if key in _OUTPUT_KEYS and call.result and result_fault(call, leaf) == "changed":
+            return InputFault(key, call.result, leaf, True)
+        if not known:
+            for wire_place, value in leaves([call.input, call.details]):
+                known.setdefault(_key_of(wire_place), []).append(value)
+        right = known.get(key, [])
+        if (
+            right
+            and leaf not in right
+            and not any(_is_same(str(v), str(leaf)) for v in right[:_MOST_TRIED])
+        ):
+            return InputFault(key, right[-1], leaf, True)
+    return None
+
+
+def _key_of(place: Place) -> str:
+    key = next((key for key in reversed(place) if isinstance(key, str)), "")
+    return key.replace("_", "").lower()
 
 
 def _unpacked(content: Any) -> Any:

@@ -10,6 +10,7 @@ from hetero_lab.wire.facts import MAIN, Ending
 from hetero_lab.wire.protocols import acp_updates as acp
 
 _ENDS: dict[str, tuple[shown.Outcome, tuple[Ending, ...]]] = {
+    "end_turn": ("completed", ()),
     "cancelled": ("stopped", ()),
     "max_tokens": ("limited", ()),
     "max_turn_requests": ("failed", ("max_turns",)),
@@ -62,7 +63,9 @@ class Acp(Vocabulary):
         )
 
     def translate(self, event: Object) -> Iterator[shown.ShownEvent]:
-        if "method" not in event and (update := _update(event)):  # as a client's callback gets it
+        if "params" in event and "id" not in event and event.get("method") != "session/update":
+            return  # a vendor's notification, which clients do not draw
+        if "params" not in event and (update := _update(event)):  # as a client's callback gets it
             params = {"sessionId": event.get("sessionId"), "update": update}
             event = {"method": "session/update", "params": params}
         elif "stopReason" in event:
@@ -84,7 +87,7 @@ class Acp(Vocabulary):
                 case acp.Asked(call_id=call_id):
                     yield shown.Request(call_id)
                 case acp.Answered(reason):
-                    outcome, causes = _ENDS.get(reason, ("completed", ()))
+                    outcome, causes = _ENDS.get(reason, ("failed", ()))
                     yield shown.TurnEnd(outcome, None, reason, causes)
                 case acp.Failed(code, text, _, in_setup) if in_setup or code not in _BAD_REQUESTS:
                     yield shown.TurnEnd("failed", text, str(code), self.guides.get(str(code), ()))

@@ -100,8 +100,9 @@ class AgUi(Vocabulary):
         return self._scopes.get(run) or run or MAIN
 
     def _id(self, event: Object, key: str) -> str | None:
-        self._latest[key] = as_text(event.get(key)) or self._latest.get(key)
-        return self._latest[key]
+        if key in event or not event["type"].endswith("CHUNK"):
+            self._latest[key] = as_text(event.get(key))
+        return self._latest.get(key)
 
     def _text(self, voice: Voice, stage: str, event: Object) -> Iterator[shown.ShownEvent]:
         message_id = self._id(event, "messageId")
@@ -118,6 +119,8 @@ class AgUi(Vocabulary):
     def _tool(self, stage: str, event: Object) -> Iterator[shown.ShownEvent]:
         call_id = self._id(event, "toolCallId") or ""
         if stage == "START" or (stage == "CHUNK" and call_id not in self._calls):
+            if call_id in self._calls:  # the client adds it again
+                yield shown.MessageStart(scope=self._scope(event))
             self._calls.add(call_id)
             self._arguments[call_id] = []
             name, parent = as_text(event.get("toolCallName")), event.get("parentMessageId")
