@@ -30,13 +30,13 @@ class Subject(NamedTuple):
 
 
 def findings_of(trace, events, folder):
-    """The adapter layer's findings. Events that are refused get no tick either."""
+    """The adapter layer's findings. Events that are refused get none."""
     path = Path(folder, "events.jsonl")
     path.write_text("".join(json.dumps(event) + "\n" for event in events))
     try:
         found = hl.load(trace, adapted=path).findings.filter(layer="adapter")
     except hl.TraceError:
-        return {("refused", "error", "", None)}
+        return set()
     return set(found["code", "severity", "message", "line"].rows())
 
 

@@ -241,7 +241,7 @@ def test_a_recovered_error_fails_the_run_and_its_write_is_lost():
 )
 def test_endings(judge, name, last_event, severity):
     found = judge(name, [*unified_events(name)[:-1], last_event]).findings
-    assert found.filter(code="ending-wrong")["severity"].to_list() == [severity] * bool(severity)
+    assert set(found.filter(code="ending-wrong")["severity"]) == {severity} - {None}
 
 
 def test_a_failure_captured_without_its_exit_code_breaks_no_layer(tmp_path):

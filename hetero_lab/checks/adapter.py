@@ -79,6 +79,7 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     surplus = steps.surplus_boundaries(evidence)
     yield from text.subagent_leak(evidence)
     yield from text.text_duplicated(evidence)
+    yield from text.error_echoed(evidence)
     yield from text.text_lost(evidence)
     yield from steps.step_extra(evidence, surplus)
     yield from steps.step_missing(evidence)

@@ -10,7 +10,7 @@ from hetero_lab.checks.finding import Code, Finding, Severity
 from hetero_lab.shown.chat import At
 from hetero_lab.shown.events import Retry, TurnEnd
 from hetero_lab.shown.likeness import quotes
-from hetero_lab.shown.turns import agrees, ending_of, may_stay_open
+from hetero_lab.shown.turns import agrees, ending_of
 from hetero_lab.wire.facts import Ending, Terminal, Turn
 
 ENDING_WRONG = Code(
@@ -116,17 +116,23 @@ def _compared(
         return
     elif shown.causes and ending not in shown.causes:
         fault, cause = f"is shown as {_NAMES[shown.causes[0]]} (code {shown.code})", "other cause"
-    elif guide and not shown.causes:
+    else:
+        yield from _reason_lost(evidence, turn, truth, shown)
+        if not guide or shown.causes:
+            return
         fault, cause = f"is shown as a generic error, without the {guide} guide", "no guide"
         severity = "error" if ending == "usage_limit" else "warning"
-    elif shown.message is None and shown.causes:
-        return
-    elif truth.text and not quotes(shown.message or "", truth.text):
-        fault = f"is shown without its reason: the app says {excerpt(shown.message or '')}"
-        cause, severity, hint = "no reason", "warning", "Pass the CLI's own words on to the user."
-    else:
-        return
     yield _finding(evidence, turn, truth, shown, fault, cause, line, hint, severity)
+
+
+def _reason_lost(
+    evidence: Evidence, turn: Turn, truth: Terminal, shown: TurnEnd
+) -> Iterator[Finding]:
+    is_explained = shown.causes and not shown.message  # the code says it all
+    if truth.text and not is_explained and not quotes(shown.message or "", truth.text):
+        fault = f"is shown without its reason: the app says {excerpt(shown.message or '')}"
+        hint = "Pass the CLI's own words on to the user."
+        yield _finding(evidence, turn, truth, shown, fault, "no reason", None, hint, "warning")
 
 
 def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Finding]:
@@ -135,7 +141,9 @@ def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Findin
     if truth.ending == "completed" and _is_taken_over(evidence, turn):
         return
     # Nobody waits for a turn that a task woke, unless the app keeps one run open for all turns.
-    if turn.origin == "task" and not (evidence.expresses("host_ends") and (is_last or not is_success)):
+    if turn.origin == "task" and not (
+        evidence.expresses("host_ends") and (is_last or not is_success)
+    ):
         return
     if is_success and not is_last and evidence.expresses("one_end"):
         return
@@ -158,7 +166,9 @@ def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Findin
 def _is_taken_over(evidence: Evidence, turn: Turn) -> bool:
     """Whether one of the turns that its background tasks wake ends it, or is still open."""
     for later in takewhile(lambda t: t.origin == "task", evidence.turns[turn.number :]):
-        if later in evidence.ends.of_turn or (not later.terminal and evidence.expresses("late_events")):
+        if later in evidence.ends.of_turn or (
+            not later.terminal and evidence.expresses("late_events")
+        ):
             return True
     return False
 

@@ -74,6 +74,22 @@ def text_duplicated(evidence: Evidence) -> Iterator[Finding]:
                 )
 
 
+def error_echoed(evidence: Evidence) -> Iterator[Finding]:
+    ends = {turn: end for turn, (_, end) in evidence.ends.of_turn.items() if end.repeats_text}
+    for passage in (
+        {span.passage: None for span in evidence.match.texts[MAIN, "text"].spans} if ends else ()
+    ):
+        end = passage.step.turn and ends.get(passage.step.turn)
+        if end and passage.step.state == "synthetic" and plain(passage.text) == plain(end.message):
+            yield TEXT_DUPLICATED.at(
+                passage.line,
+                f"The error {excerpt(passage.text)} is shown twice: as text, and as the error.",
+                severity="warning",
+                hint="The CLI prints a failure as a message too. Have the app clear that text.",
+                cause="echo",
+            )
+
+
 def _is_notice(evidence: Evidence, extra: str, seq: int | None) -> bool:
     """An app may show the CLI's own warnings and errors as text, and mark notices of its own."""
     facts, said = evidence.match.facts, plain(extra)

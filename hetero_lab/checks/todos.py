@@ -50,7 +50,7 @@ def todos_stale(evidence: Evidence) -> Iterator[Finding]:
             is_shown_as_call = not lists and match.announced(call)
             if call.step.scope == MAIN and not is_shown_as_call:
                 updates.append((call.result_line, call.todos, call))
-        elif match.result(call):
+        elif match.result(call) and match.announced(call):
             shown = by_call.get(match.joined[call].id)
             if fault := _fault(shown, call.todos, call) or _kept(shown, deleted):
                 yield _finding(call.result_line, call.todos, call, shown, fault)

@@ -90,7 +90,7 @@ TOOL_UNCLOSED = Code(
     most_listed=1,
 )
 
-_MANY_TOOLS = 3
+_ALL_ALIKE = "like every other tool"
 _KINDRED = re.compile("task|agent|todo")  # CLIs have renamed such tools between their releases
 
 
@@ -134,14 +134,14 @@ def tool_call_invented(evidence: Evidence) -> Iterator[Finding]:
             continue
         # An app may show a request to the host as a call.
         if not any((request.call_id or request.id) in call_id for request in match.facts.requests):
-            key = (first.event.name or "unnamed", call_id in match.facts.other_items)
+            key = (first.event.name or "unnamed", call_id in match.item_of)
             by_name.setdefault(key, []).append(first)
     # The call may be on a line that we could not read, or in the place of one that is lost.
     is_unsure = bool(match.facts.stray_results or match.facts.unknown) or any(
         tool_call_lost(evidence)
     )
     for (name, _), ((seq, shown), *others) in by_name.items():
-        item = match.facts.other_items.get(shown.id)
+        item = match.item_of.get(shown.id)
         truth = f"is {_a(item.detail)} item" if item else "is not on the wire"
         more = f" So are {len(others)} more." if others else ""
         yield TOOL_CALL_INVENTED.at(
@@ -163,12 +163,15 @@ def tool_call_wrong(evidence: Evidence) -> Iterator[Finding]:
     # An app may show a question to the user in a form of its own.
     questions = {r.call_id for r in evidence.match.facts.requests if r.kind == "input"}
     misnamed = dict(_misnamed(evidence, [pair for pair in shown if pair[0].id not in questions]))
+    tools_used = len({call.name for call in misnamed})
     for call, event in shown:
         if call in misnamed:
             yield TOOL_CALL_WRONG.at(
                 call.line,
                 f"The {name_call(call)} is shown as {dumps(event.name)}, {misnamed[call]}.",
                 call_id=call.id,
+                # An app may have one name for two like tools, and a run may use just those two.
+                severity="warning" if misnamed[call] == _ALL_ALIKE and tools_used < 3 else None,
                 cause="name",
                 expected=call.name,
                 found=event.name,
@@ -186,7 +189,7 @@ def _misnamed(evidence: Evidence, shown: list[tuple[Call, ToolCall]]) -> Iterato
     tools = {call.name for call in evidence.calls} | set(known.split())
     kept = {call.name for call, event in shown if call.name == event.name}
     merged = Counter(name for _, name in {(call.name, name) for call, name in renamed})
-    is_one_for_all = not kept and len(merged) == 1 and max(merged.values()) >= _MANY_TOOLS
+    is_one_for_all = not kept and len(merged) == 1 and max(merged.values()) > 1
     for call, name in renamed:
         own, new = (call.name or "").lower(), (name or "").lower()
         if not new:
@@ -196,7 +199,7 @@ def _misnamed(evidence: Evidence, shown: list[tuple[Call, ToolCall]]) -> Iterato
         elif name in tools:
             yield call, "which is another tool"
         elif is_one_for_all:
-            yield call, "like every other tool"
+            yield call, _ALL_ALIKE
         elif call.name in kept and not carries([call.input, call.details], name or ""):
             yield call, f"although other {call.name} calls keep their name"
 

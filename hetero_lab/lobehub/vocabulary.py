@@ -199,7 +199,8 @@ class LobeHub(Vocabulary):
             code = "auth_required"  # the app itself knows these words
         if code == "auth_required":  # its card has words of its own, and quotes the CLI's
             message = as_text(data.get("stderr")) or message
-        return shown.TurnEnd("failed", message, code, self.guides.get(code or "", ()))
+        keeps_echo = not truthy(data.get("clearEchoedContent"))
+        return shown.TurnEnd("failed", message, code, self.guides.get(code or "", ()), keeps_echo)
 
 
 def _scope(data: Object) -> str:

@@ -142,3 +142,4 @@ class TurnEnd(ShownEvent):
     message: str | None = None  # all that the app says of the reason
     code: str | None = None  # the app's own word for it
     causes: Sequence[Ending] = ()  # the endings that this code is right for, if it names any
+    repeats_text: bool = False  # the app keeps text that says the same above it

@@ -94,7 +94,11 @@ def input_fault(wire: Any, shown: Any, elsewhere: Any = None) -> InputFault | No
     """The worst difference between a call's input and the input that is shown."""
     if wire == shown:
         return None
-    if isinstance(wire, dict) and isinstance(shown := _unpacked(shown), str) and _JSON_SIGN.search(shown):
+    if (
+        isinstance(wire, dict)
+        and isinstance(shown := _unpacked(shown), str)
+        and _JSON_SIGN.search(shown)
+    ):
         head = plain(shown)  # JSON that does not parse, which is fair only if it was cut
         return (
             None

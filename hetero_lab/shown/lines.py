@@ -47,7 +47,7 @@ def _align_chunks(text: TextMatch, lines: dict[int, int]) -> None:
 
 
 def _align_calls(match: Match, lines: dict[int, int]) -> None:
-    shown, others = match.shown, match.facts.other_items
+    shown, others = match.shown, match.item_of
     for call, (_, announced, results) in match.joined.items():
         lines.update((seq, call.line) for seq, _ in announced[:1])
         if call.result_line and not call.is_optional:  # else it may be held back

@@ -11,12 +11,13 @@ from hetero_lab.shown.chat import At, Bubble, Chunks, Lane, Shown
 from hetero_lab.shown.events import Subagent, ToolCall, ToolResult
 from hetero_lab.shown.likeness import input_fault
 from hetero_lab.shown.text import TextMatch
-from hetero_lab.wire.facts import MAIN, Call, Facts, Passage, Step, Voice
+from hetero_lab.wire.facts import MAIN, Call, Facts, Incident, Passage, Step, Voice
 
 _VOICES: tuple[Voice, ...] = ("text", "reasoning")
 _TELLING_START = 20
 _TELLING_LENGTH = 4  # shorter chunks occur in any scope by chance
 _CALLS_SEARCHED = 16
+_LONGEST_PREFIX = 80  # that an app may put before an id
 _SEQ = itemgetter(0)
 
 
@@ -57,7 +58,9 @@ class Match:
         self.reused = {incident.call_id for incident in facts.reused_ids}
         self.joined: dict[Call, Joined] = {}
         self.call_of: dict[str, Call] = {}  # by the app's id; the latest, if turns share an id
+        self.item_of: dict[str, Incident] = {}  # other items that the app shows as calls
         self._join_calls()
+        self._shown_items = {item.call_id or "" for item in self.item_of.values()}
         self._scope_of = self._pair_scopes()
         self._lanes = {self.scope_of(scope): lane for scope, lane in shown.lanes.items()}
         self.scopes = list(dict.fromkeys([MAIN, *self.content, *self._lanes]))
@@ -126,14 +129,19 @@ class Match:
                 self.joined[call] = Joined(
                     call_id, announced[at : None if is_last else at + 1], own
                 )
-        if announcements.keys() - self.call_of.keys() - self.facts.other_items.keys():
+        items = self.facts.other_items
+        for call_id in announcements.keys() - self.call_of.keys():
+            own_parts = (call_id[at:] for at in range(min(len(call_id), _LONGEST_PREFIX)))
+            if item := next(filter(None, map(items.get, own_parts)), None):
+                self.item_of[call_id] = item
+        if len(announcements.keys() - self.call_of.keys()) > len(self.item_of):
             self._join_renamed_calls()
 
     def _join_renamed_calls(self) -> None:
         """An app may give calls ids of its own, if it uses them for the results too."""
         unshown = [call for call in self.calls if call.id not in self.call_of]
         for call_id, announced in self.shown.announcements.items():
-            if call_id in self.call_of or call_id in self.facts.other_items:
+            if call_id in self.call_of or call_id in self.item_of:
                 continue
             given, nearby = announced[0].event.input, unshown[:_CALLS_SEARCHED]
             named = [call for call in nearby if call.id in call_id]
@@ -179,7 +187,7 @@ class Match:
 
     def _is_optional(self, passage: Passage) -> bool:
         """Reasoning that is shown as a call is reported as an invented call, not as lost."""
-        return passage.step.state != "complete" or passage.item_id in self.shown.announcements
+        return passage.step.state != "complete" or passage.item_id in self._shown_items
 
     def _anchors(self, scope: str, voice: Voice) -> Iterator[tuple[int, int]]:
         bubbles = {b.message_id: b.seq for b in reversed(self.lane(scope).bubbles) if b.message_id}
