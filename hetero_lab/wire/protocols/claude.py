@@ -273,7 +273,7 @@ class ClaudeReader(ClaudeTurns):
     def _on_user(self, line: int, value: Object) -> None:
         scope, has_result = scope_of(value), False
         for block in objects_in(as_object(value.get("message")).get("content")):
-            if block.get("type") == "tool_result":
+            if "tool_use_id" in block:
                 has_result = True
                 self._on_tool_result(line, block, value.get("tool_use_result"))
         if has_result:
