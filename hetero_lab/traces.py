@@ -152,7 +152,6 @@ class Traces:
 
     # Fields
 
-    @property
     def _columns(self) -> Columns:
         from hetero_lab.fields.columns import Columns
 
@@ -162,7 +161,7 @@ class Traces:
         """Count where `field` is present, null or absent, for each value of `by` (or `.type`)."""
         from hetero_lab.fields.cooccur import cooccur
 
-        return cooccur(self._columns, field, by)
+        return cooccur(self._columns(), field, by)
 
     def lines_behind(
         self, field: str, by: By, values: Mapping[str, str | None], count: str = "present"
@@ -170,29 +169,29 @@ class Traces:
         """List the lines behind one cell of `cooccur`, given its row's `values` and its column."""
         from hetero_lab.fields.cooccur import lines_behind
 
-        return lines_behind(self._columns, field, by, values, count)
+        return lines_behind(self._columns(), field, by, values, count)
 
     def crosstab(self, a: str, b: str) -> pd.DataFrame:
         """Count the values of `a` against those of `b`, with totals."""
         from hetero_lab.fields.cooccur import crosstab
 
-        return crosstab(self._columns, a, b)
+        return crosstab(self._columns(), a, b)
 
     def select(self, *paths: str | Sequence[str], states: bool = False) -> pl.DataFrame:
         """Return a typed column for each path. `states` adds one that tells absent from null."""
         from hetero_lab.fields.columns import select
 
-        return select(self._columns, _flat(paths), states=states)
+        return select(self._columns(), _flat(paths), states=states)
 
     def fields(self) -> pl.DataFrame:
         """List every path, with its count, types, event kinds, common values and first line."""
-        return self._columns.census.frame()
+        return self._columns().census.frame()
 
     def audit(self, rule: Rule, truth: Rule, at: At = "event", where: Rule | None = None) -> Audit:
         """Test a rule against the truth, on each event or on the last state of each session."""
         from hetero_lab.fields.audit import audit
 
-        return audit(self._columns, rule, truth, at, where)
+        return audit(self._columns(), rule, truth, at, where)
 
     def gates(
         self, truth: Rule, at: At = "event", where: Rule | None = None, *, top: int = 20
@@ -200,20 +199,20 @@ class Traces:
         """Search for rules of one or two tests that tell the truth, for each agent apart."""
         from hetero_lab.fields.gates import gates
 
-        return gates(self._columns, truth, at, where, top)
+        return gates(self._columns(), truth, at, where, top)
 
     def traps(self, *fields: str | Sequence[str]) -> pl.DataFrame:
         """Count the completed and the failing sessions that have each value of these fields."""
         from hetero_lab.fields.cooccur import traps
 
-        return traps(self._columns, _flat(fields))
+        return traps(self._columns(), _flat(fields))
 
     def drift(self, other: Traces | PathLike) -> pl.DataFrame:
         """List the event kinds, paths, types and enum values that only one side has."""
         from hetero_lab.fields.census import drift
 
         other = other if isinstance(other, Traces) else load(other)
-        return drift(self._columns.census, other._columns.census)
+        return drift(self._columns().census, other._columns().census)
 
     def reads(self, *, everything: bool = False) -> pl.DataFrame:
         """List the paths that the adapter asks for and never finds, next to similar unread ones.
@@ -222,7 +221,7 @@ class Traces:
         """
         from hetero_lab.fields.reads import reads
 
-        return reads(self._columns, everything=everything)
+        return reads(self._columns(), everything=everything)
 
     # Widgets
 

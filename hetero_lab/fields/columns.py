@@ -205,6 +205,10 @@ class Columns:
                 self._columns[name] = Column(self._fact_cells(name))
         return {name: self._columns[name] for name in longest}
 
+    def report_problems(self) -> None:
+        """Warn again of what could not be read."""
+        self.parts.report(self._layout or self.census.layout)
+
     def __getitem__(self, name: ColumnName) -> Column:
         return self.get([name])[name]
 

@@ -16,7 +16,7 @@ from hetero_lab.fields.columns import (
     title_of,
     warn,
 )
-from hetero_lab.fields.paths import FieldPath, Paired, Wildcard, label_of, parse, show
+from hetero_lab.fields.paths import FieldPath, Paired, Wildcard, is_bare, label_of, parse, show
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -181,7 +181,7 @@ def _meanings(text: str, subject: Field) -> list[Field]:
     name = name_of(text)
     if isinstance(name, str) or isinstance(subject, str) or text.startswith("."):
         return [name]
-    if any(isinstance(step, str) for step in name[1:]):
+    if not is_bare(name):
         return [name]
     parent = subject
     while parent and parent[-1] is Wildcard.ELEMENT:

@@ -79,6 +79,11 @@ def is_plural(path: FieldPath) -> bool:
     return any(isinstance(step, Wildcard) for step in path)
 
 
+def is_bare(path: FieldPath) -> bool:
+    """Tell whether the path has only one key, so that `by` looks for it in several places."""
+    return not any(isinstance(step, str) for step in path[1:])
+
+
 def last_key(path: FieldPath) -> str:
     return next((step for step in reversed(path) if isinstance(step, str)), "")
 

@@ -174,7 +174,7 @@ def _check_nesting(block: bytes) -> None:
 
 
 def _brackets(text: bytes, start: int, end: int) -> int:
-    return stringzilla.count(text, b"[", start, end) + stringzilla.count(text, b"{", start, end)
+    return sum(stringzilla.count(text, bracket, start, end) for bracket in (b"[", b"{"))
 
 
 def _joined(cells: Sequence[Any], longest: int | None) -> bytes:

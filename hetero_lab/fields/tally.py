@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, compress, repeat
+from itertools import chain, compress, pairwise, repeat
 from operator import contains, is_, itemgetter
 from typing import Any, NamedTuple
 
@@ -55,6 +55,14 @@ def _is_data(key: str) -> bool:
 
 def _is_map(path: FieldPath, named_keys: int) -> bool:
     return named_keys > _MOST_KEYS or path[-1] in _KNOWN_MAPS
+
+
+def with_stars(path: FieldPath) -> FieldPath:
+    """Put `*` in place of each key that is data, such as an id or the name of a model."""
+    return path[:1] + tuple(
+        Wildcard.KEY if isinstance(key, str) and (above in _KNOWN_MAPS or _is_data(key)) else key
+        for above, key in pairwise(path)
+    )
 
 
 class Folds(NamedTuple):

@@ -1,4 +1,4 @@
-// A rule against the truth, with each misfire one click from its line.
+// Tests a rule against the truth. Each misfire is one click from its line.
 
 import { counted, el, figure, fill } from "./dom.js";
 import { Pages } from "./pages.js";
@@ -11,16 +11,18 @@ const EXAMPLES = {
   where: "@agent = 'claude-code'",
 };
 const SETTINGS = [...Object.keys(EXAMPLES), "at"];
-const INVITATION = "Type a rule, and the truth that it should tell, as SQL conditions on paths.";
+const INVITATION = "Type a rule, and as the truth a condition that says when the rule should fire.";
 
-/** `showCall(python)` offers the call that gives the same table. */
-export function audit({ model, cursor }, showCall) {
+/** `describe(answer)` shows the warnings of an answer, and the call that gives it. */
+export function audit({ model, cursor }, describe) {
   const message = el(".empty.message");
   const outcomes = el(".outcomes");
   const misfires = new Pages((problem) => fill(message, problem.message));
   const places = placesTable(cursor, misfires, {
     empty: () => "No misfires.",
-    onpage: ({ table, summary, count, python }) => {
+    onpage: (answer) => {
+      const { table, summary, count } = answer;
+      at.value = answer.at;
       const [hit, falseAlarm, miss, quiet] = table.map(outcome);
       const title = (label) => el("span.dim", null, label);
       const grid = [
@@ -35,12 +37,12 @@ export function audit({ model, cursor }, showCall) {
       fill(outcomes, el("b", null, summary), el(".matrix", null, grid));
       places.entitle(counted(count, "misfire"));
       fill(message);
-      showCall(python);
+      describe(answer);
     },
   });
 
   const commit = () =>
-    save(model, Object.fromEntries([...inputs, at].map(({ name, value }) => [name, value.trim()])));
+    save(model, Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()])));
   const inputs = Object.entries(EXAMPLES).map(([name, example]) =>
     el("input", {
       name,
@@ -54,20 +56,28 @@ export function audit({ model, cursor }, showCall) {
     el("option", { value: "event" }, "per event"),
     el("option", { value: "ending" }, "at the ending"),
   ];
-  const at = el("select", { name: "at", "aria-label": "at", onchange: commit }, choices);
+  // Until the user chooses, Python does: a truth about @ending is tested at the ending.
+  const chooseAt = () => save(model, { at: at.value });
+  const at = el("select", { "aria-label": "at", onchange: chooseAt }, choices);
+  const question = () => Object.fromEntries(SETTINGS.map((name) => [name, model.get(name)]));
+  const isComplete = () => model.get("rule") && model.get("truth");
+  const ask = (start) => cursor.ask("audit", { ...question(), start });
 
   function refresh() {
-    const asked = Object.fromEntries(SETTINGS.map((name) => [name, model.get(name)]));
-    for (const control of [...inputs, at]) control.value = asked[control.name];
-    const isComplete = asked.rule && asked.truth;
-    fill(message, isComplete ? "Counting…" : INVITATION);
+    for (const input of inputs) input.value = model.get(input.name);
+    at.value = model.get("at") ?? at.value;
+    fill(message, isComplete() ? "Counting…" : INVITATION);
     fill(outcomes);
-    showCall(null);
-    misfires.reset(isComplete ? (start) => cursor.ask("audit", { ...asked, start }) : null);
+    describe({});
+    misfires.reset(isComplete() ? ask : null);
     places.table.reveal(0);
   }
 
   for (const name of SETTINGS) model.on(`change:${name}`, refresh);
+  model.on("change:_data_version", () => {
+    if (isComplete()) misfires.reset(ask, { grown: true });
+    places.table.draw();
+  });
   refresh();
   const labelled = (input) => el("span.condition", null, el("span.dim", null, input.name), input);
   return {

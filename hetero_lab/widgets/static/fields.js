@@ -9,13 +9,21 @@ export function fields(context) {
   const { model, commands } = context;
   const mode = (label, hint, build) => {
     const call = el(".bar.call");
-    const showCall = (python) =>
+    const notes = el(".cautions", { role: "status" });
+    const describe = ({ python, notes: texts = [], anyKey }) => {
+      const tabulate = () => save(model, { field: anyKey });
+      fill(
+        notes,
+        texts.map((text) => el(".caution", null, `▲ ${text}`)),
+        anyKey && button(".quiet.any-key", `Count every key: ${anyKey}`, "* is any key", tabulate),
+      );
       fill(
         call,
         python && [el("span.python", null, python), copyButton("copy", "Copy this call", python)],
       );
-    const { form, body } = build(context, showCall);
-    const self = { form, parts: [form, body, call] };
+    };
+    const { form, body } = build(context, describe);
+    const self = { form, parts: [form, notes, body, call] };
     self.button = button(".quiet", label, hint, () => show(self));
     return self;
   };

@@ -1,4 +1,4 @@
-// A field against the states that it occurs in, with the lines behind each cell.
+// Counts of where a field occurs, with the lines behind each cell.
 
 import { button, counted, el, figure, fill } from "./dom.js";
 import { Pages } from "./pages.js";
@@ -8,15 +8,20 @@ import { save } from "./sync.js";
 import { Table, text } from "./table.js";
 
 const TOTALS = ["events", "sessions"]; // no share of anything, so no heat
+const LABEL_PIXELS = 92;
+const FIGURE_PIXELS = 60;
 const INVITATION = "Choose a field, or click a key in the inspector.";
 
-/** `showCall(python)` offers the call that gives the same table. */
-export function heat({ model, cursor }, showCall) {
+/** `describe(answer)` shows the warnings of an answer, and the call that gives it. */
+export function heat({ model, cursor }, describe) {
   const message = el(".empty.message");
   const complain = (problem) => fill(message, problem.message);
   const [pages, behind] = [new Pages(complain), new Pages(complain)];
   const question = () => ({ field: model.get("field"), by: model.get("by") });
   let chosen = null;
+  const askCounts = (start) => cursor.ask("heat", { ...question(), start });
+  const askLines = (start) =>
+    cursor.ask("behind", { ...question(), key: chosen.key, count: chosen.count, start });
 
   const places = placesTable(cursor, behind, {
     onpage: ({ count, rows }) => {
@@ -26,45 +31,47 @@ export function heat({ model, cursor }, showCall) {
     },
   });
   const table = new Table("heat", pages, {
-    cells: (row, index) => [
+    cells: (row) => [
       row.labels.map((label) =>
         label === null ? text("(absent)", ".nothing") : text(label || '""'),
       ),
-      row.counts.map((value, at) => cell(index, pages.latest.counts[at], value, row.counts[0])),
+      row.counts.map((value, at) => cell(row.key, pages.latest.counts[at], value, row.counts[0])),
     ],
-    onpage: ({ groups, counts, python }) => {
-      const figures = counts.map((name) => [name, "minmax(60px, 0.25fr)", { right: true }]);
+    onpage: (answer) => {
+      const { groups, counts } = answer;
       table.setColumns([
-        ...groups.map((name) => [name, "minmax(0, 1fr)", { hint: name }]),
-        ...figures,
+        ...groups.map((name) => [name, `minmax(${LABEL_PIXELS}px, 1fr)`, { hint: name }]),
+        ...counts.map((name) => [name, `minmax(${FIGURE_PIXELS}px, 0.2fr)`, { right: true }]),
       ]);
+      const width = groups.length * LABEL_PIXELS + counts.length * FIGURE_PIXELS;
+      table.element.style.setProperty("--hl-least", `${width}px`);
       fill(message);
-      showCall(python);
+      describe(answer);
     },
   });
 
-  function cell(row, count, value, events) {
+  function cell(key, count, value, events) {
     if (!value || count === "sessions")
       return text(figure(value), value ? ".figure" : ".figure.nothing");
     const warmth = TOTALS.includes(count) ? 0 : 12 + (43 * value) / events;
     const title = `${Math.round((100 * value) / events)}% of ${counted(events, "event")}. Click for the lines.`;
-    return button(".cell.figure", figure(value), title, () => choose({ row, count }), {
+    return button(".cell.figure", figure(value), title, () => choose({ key, count }), {
       style: { "--hl-warmth": `${warmth}%` },
       "data-count": count,
-      "aria-pressed": chosen?.row === row && chosen.count === count,
+      "aria-pressed": chosen?.key === key && chosen.count === count,
     });
   }
 
   function choose(which) {
     chosen = { ...which, isFresh: true };
-    const asked = { ...question(), ...which };
-    behind.reset((start) => cursor.ask("behind", { ...asked, start }));
+    behind.reset(askLines);
     places.table.element.hidden = false;
     places.table.reveal(0);
     table.drawAnew();
   }
 
-  const box = (label, placeholder, oncommit) => pathInput(cursor, { label, placeholder, oncommit });
+  const box = (label, placeholder, oncommit) =>
+    pathInput(cursor, { label, placeholder, oncommit, isBy: label === "By" });
   const field = box("Field", "rate_limit_info", (path) => save(model, { field: path }));
   const groups = [];
   const groupBoxes = el("span.boxes");
@@ -83,14 +90,24 @@ export function heat({ model, cursor }, showCall) {
       element.hidden = at > asked.by.length;
     });
     chosen = null;
+    behind.reset(null);
     places.table.element.hidden = true;
     fill(message, asked.field ? "Counting…" : INVITATION);
-    showCall(null);
-    pages.reset(asked.field ? (start) => cursor.ask("heat", { ...asked, start }) : null);
+    describe({});
+    pages.reset(asked.field ? askCounts : null);
     table.setColumns([]);
     table.reveal(0);
   }
 
+  /** The old rows stay until the new ones come, and so does the chosen cell. */
+  function recount() {
+    if (model.get("field")) pages.reset(askCounts, { grown: true });
+    if (chosen) behind.reset(askLines, { grown: true });
+    table.draw();
+    places.table.draw();
+  }
+
+  model.on("change:_data_version", recount);
   model.on("change:field", refresh);
   model.on("change:by", refresh);
   refresh();

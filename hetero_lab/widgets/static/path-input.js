@@ -1,14 +1,13 @@
-// A box for a path, completed from the census.
+// A box for a path, which offers the paths that occur in the traces.
 
 import { el, figure, fill } from "./dom.js";
 
-export function pathInput(cursor, { value, label, placeholder, oncommit }) {
+export function pathInput(cursor, { isBy, label, placeholder, oncommit }) {
   let options = [];
   let highlighted = -1;
   let edits = 0;
   const list = el(".popover.completions", { hidden: true, role: "listbox" });
   const input = el("input", {
-    value,
     placeholder,
     spellcheck: false,
     role: "combobox",
@@ -21,7 +20,7 @@ export function pathInput(cursor, { value, label, placeholder, oncommit }) {
 
   async function complete() {
     const ticket = ++edits;
-    const found = await cursor.ask("complete", { text: input.value });
+    const found = await cursor.ask("complete", { text: input.value, by: isBy });
     if (ticket !== edits) return;
     [options, highlighted] = [found, -1];
     draw();
