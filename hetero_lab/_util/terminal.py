@@ -15,7 +15,7 @@ def safe(text: str) -> str:
 
 
 def without_commands(text: str) -> str:
-    """For data, which may still reach a terminal through `head`: ordinary text stays exact."""
+    """Spell out only terminal commands. Piped data may still reach a terminal through `head`."""
     return _COMMANDS.sub(_spelled_out, text)
 
 
@@ -24,12 +24,12 @@ def _spelled_out(found: re.Match[str]) -> str:
 
 
 def safe_json(text: str) -> str:
-    """The same, in a way that leaves JSON text meaning what it did."""
+    """Escape what `safe` would, without changing what the JSON text means."""
     return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def quote(text: str, *, always: bool = False) -> str:
-    """Unlike `shlex.quote`, never gives a newline, a terminal escape or an invisible character."""
+    """Quote a shell word. Unlike `shlex.quote`, spell out line breaks and invisible characters."""
     if _BARE.fullmatch(text) and not always:
         return text
     if text.isprintable():

@@ -32,7 +32,7 @@ class Format(StrEnum):
 
 
 FormatOption = Annotated[
-    Format, typer.Option("--format", "-f", help="A table, or data for programs.")
+    Format, typer.Option("--format", "-f", help="A table for people, or data for programs.")
 ]
 
 
@@ -72,7 +72,7 @@ def print_frame(frame: "pl.DataFrame", format: Format) -> None:
 
 @_writing()
 def print_findings(findings: Iterable[Finding], path: str) -> None:
-    """As `file:line: severity code message`, which editors and CI logs can link."""
+    """Print each as `file:line: severity code message`, which editors and CI logs can link."""
     file = path.removeprefix(os.getcwd() + os.sep)
     for finding in findings:
         place = f"{file}:{finding.line}" if finding.line else file
