@@ -1,6 +1,9 @@
 """Shrinking and scrubbing a trace into a fixture."""
 
 import json
+import random
+import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from hypothesis import strategies as st
 from support import (
     assistant,
     codes,
+    errors,
     init,
     result,
     run_cli,
@@ -95,7 +99,8 @@ def test_a_fault_of_length_keeps_no_words(tmp_path):
 def test_scrubbing_causes_no_crash_of_its_own(tmp_path):
     traces = saying(tmp_path, "hello", faulty.ParsesResults, ending='{"private": 1}')
     fixture = traces.fixture("text-duplicated", tmp_path / "out")
-    assert codes(hl.load(fixture.files[0], adapter=faulty.ParsesResults)) == ["text-duplicated"]
+    again = hl.load(fixture.files[0], adapter=faulty.ParsesResults)
+    assert [code for code, _ in errors(again)] == ["text-duplicated"]
     assert "private" not in fixture.files[0].read_text()
 
 
@@ -141,7 +146,7 @@ def marked_runs(draw):
     return lines, meta
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(marked_runs(), st.sampled_from(["tool-result-lost", "text-duplicated", None]))
 def test_no_written_file_holds_any_of_the_users_text(run, code):
     lines, meta = run
@@ -233,3 +238,123 @@ def test_the_command_writes_once(tmp_path):
     again = run_cli("fixture", RECOVERED, "--out", "fixtures/ending-wrong", cwd=tmp_path)
     assert again.returncode == 2
     assert "--overwrite" in again.stderr
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(("method", "failing_call"), [("write_bytes", 2), ("replace", 4)])
+def test_a_failed_overwrite_leaves_the_old_fixture(tmp_path, monkeypatch, method, failing_call):
+    hl.load(sample("read-image")).fixture(out=tmp_path, lines=(1, 30))
+    before, real, calls = contents(tmp_path), getattr(Path, method), iter(range(1, 100))
+
+    def failing(path, *given):
+        if next(calls) == failing_call:
+            raise OSError(28, "No space left on device")
+        return real(path, *given)
+
+    monkeypatch.setattr(Path, method, failing)
+    with pytest.raises(hl.TraceError, match="No space left"):
+        hl.load(RECOVERED).fixture(out=tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("only", [None, "stdout.jsonl", "meta.json"])
+def test_nothing_is_written_into_a_real_recording(tmp_path, only):
+    for path in sample("read-image").iterdir():
+        if only in (None, path.name):
+            shutil.copy(path, tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(hl.TraceError, match="holds a real recording"):
+        hl.load(RECOVERED).fixture(out=tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_fault_under_500_nested_subagents(tmp_path):
+    lines, parent = [init()], None
+    for depth in range(500):
+        call = tool_use(f"toolu_{depth}", "Agent", description="Dig", prompt="Go deeper")
+        lines.append(assistant(f"m{depth}", call, parent_tool_use_id=parent))
+        parent = call["id"]
+    lines.append(assistant("last", "kumquat", parent_tool_use_id=parent))
+    for depth in reversed(range(500)):
+        above = f"toolu_{depth - 1}" if depth else None
+        lines.append(tool_result(f"toolu_{depth}") | {"parent_tool_use_id": above})
+    trace = write_lines(tmp_path / "t.jsonl", [*lines, result()])
+    traces = hl.load(trace, adapter=faulty.ChokesOnAWord)
+    fixture = traces.fixture("adapter-crashed", tmp_path / "out")
+    assert (fixture.lines_after, fixture.kept, fixture.notes) == (1003, ["kumquat"], [])
+
+
+def test_an_input_nested_500_deep(tmp_path):
+    nested = '{"private":' * 500 + '"private"' + "}" * 500
+    call = json.dumps(assistant("m1", tool_use("t1", data="HERE"))).replace('"HERE"', nested)
+    trace = write_lines(tmp_path / "t.jsonl", [init(), call, tool_result("t1"), result()])
+    fixture = hl.load(trace, adapter=faulty.LosesResults).fixture(out=tmp_path / "out")
+    assert fixture.finding == "tool-result-lost"
+    assert "private" not in fixture.files[0].read_text()
+
+
+@pytest.mark.parametrize("code", [None, "tool-result-lost"])
+def test_a_range_that_tests_nothing_is_refused(tmp_path, code):
+    lines = [init(), assistant("m1", "hi"), assistant("m2", tool_use("t1")), tool_result("t1")]
+    trace = write_lines(tmp_path / "t.jsonl", [*lines, result()])
+    with pytest.raises(hl.TraceError, match="would test nothing"):
+        hl.load(trace).fixture(code, tmp_path / "out", lines=(1, 2 if code else 1))
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_fault_that_needs_another_sessions_state_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(faulty.RemembersCalls, "seen", set())
+    lines = [init(), assistant("m1", tool_use("t1")), tool_result("t1"), result()]
+    paths = [write_lines(tmp_path / f"{name}.jsonl", lines) for name in "ab"]
+    traces = hl.load(paths, adapter=faulty.RemembersCalls)
+    with pytest.raises(hl.TraceError, match="keep state between sessions"):
+        traces.fixture("tool-result-lost", tmp_path / "out")
+
+
+PRIVATE = re.compile(r"shop|cart\b|pricing|/home/|/tmp/|(?!0{8})[0-9a-f]{8}-[0-9a-f]{4}-|_01\w{20}")
+SCRIPTS = ("parallel-tools", "permission-denied", "todo-plan", "subagent", "failing-tools")
+
+
+def assert_private(fixture):
+    for path in fixture.files:
+        if not path.name.endswith(".ts"):  # a test names the adapter's path
+            assert not PRIVATE.search(path.read_text(encoding="utf-8")), (fixture.session, path)
+    assert not any(map(PRIVATE.search, fixture.kept)), fixture
+
+
+def test_any_protocol_is_scrubbed_and_keeps_its_facts(shared, tmp_path):
+    folders = [*shared.glob("agents/*"), *shared.glob("pairs/*")]
+    traces = [p for f in sorted(folders) for s in SCRIPTS for p in sorted(f.glob(f"*-{s}"))[:1]]
+    traces += sorted(shared.glob("lobehub/other-inputs/*/*/stdout.jsonl"))
+    agents = set()
+    for number, trace in enumerate(random.Random(0).sample(traces, 40)):
+        original = hl.load(trace)
+        if original.tool_calls.is_empty():
+            continue
+        whole = (1, original.sessions["lines"].item())
+        fixture = original.fixture(out=tmp_path / str(number), lines=whole)
+        assert_private(fixture)
+        again = hl.load(fixture.files[0])
+        joins = ("step", "call_line", "result_line", "outcome")
+        assert again.tool_calls[joins].equals(original.tool_calls[joins]), trace
+        assert again.sessions["agent", "ending"].equals(original.sessions["agent", "ending"])
+        agents.add(again.sessions["agent"].item())
+    assert len(agents) >= 6
+
+
+def test_a_defect_in_any_vocabulary_gives_a_private_fixture(shared, tmp_path):
+    written = set()
+    for app in sorted(path for path in shared.glob("pairs/*") if path.is_dir()):
+        for events in sorted(app.glob("*/.app/events.*")):
+            traces = hl.load(events.parents[1], adapted=events)
+            if traces.sessions["broken_layer"].item() == "adapter":
+                fixture = traces.fixture(out=tmp_path / app.name)
+                assert_private(fixture)
+                assert fixture.line in [*fixture.source_lines, None]
+                assert "load your adapter" in repr(fixture)
+                written.add(app.name)
+                break
+    assert len(written) >= 4

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -28,6 +30,9 @@ FAULTS = {
     "tool-call-invented": "codex-shell-steps",
     "tool-call-lost": "parallel-tools",
     "tool-call-repeated": "parallel-tools",
+    "tool-call-wrong": "read-image",
+    "tool-result-wrong": "codex-shell-steps",
+    "tool-unclosed": "read-image",
     "tool-outcome-wrong": "sigint-mid-tool",
     "tool-result-empty": "read-image",
     "tool-result-lost": "codex-shell-steps",
@@ -60,6 +65,7 @@ def project(tmp_path, monkeypatch):
     if not MODULES.is_dir():
         pytest.skip("run `npm install --prefix tests/js`")
     monkeypatch.setenv("HETERO_LAB_JS_RUNTIME", shutil.which("bun", path=MODULES / ".bin"))
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     (tmp_path / "package.json").write_text('{"type": "module"}')
     shutil.copy(HERE / "fixture_adapters/small.ts", tmp_path)
     return tmp_path
@@ -106,6 +112,11 @@ def test_vitest_fails_on_each_fault_and_passes_once_it_is_mended(project):
     for code, name in FAULTS.items():
         traces = hl.load(sample(name), adapter=write_adapter(project / f"{code}.ts", code))
         traces.fixture(code, project / "fixtures" / code)
+    for test in project.glob("fixtures/*/*.test.ts"):
+        text = test.read_text()
+        assert len(text.splitlines()) <= 28
+        assert "hetero-lab" not in text
+        assert not re.search(r"\bany\b", text)
     failures = vitest(project)
     assert failures.pop("adapter-crashed")[0].startswith("TypeError")
     assert {code: [f.split(":")[0] for f in found] for code, found in failures.items()} == {
@@ -135,8 +146,8 @@ def test_vitest_for_the_built_in_adapter_a_range_and_awkward_text(project):
     trace = write_lines(project / "t.jsonl", [init(), assistant("m1", AWKWARD), result()])
     assert hl.load(trace, adapter=picky).fixture("text-lost", project / "text").kept == [AWKWARD]
     failures = vitest(project)
-    assert "ending is completed" in failures["built-in"][0]
-    assert "text of main" in failures["text"][0]
+    assert "[ 'error' ] to match object [ 'agent_runtime_end' ]" in failures["built-in"][0]
+    assert failures["text"][0].startswith("AssertionError")
     assert failures["range"] == []
     write_adapter(registry)
     write_adapter(picky)
@@ -187,3 +198,97 @@ def test_pytest_for_a_reducer(project):
     assert "tool-row-unfilled" in run_pytest(project)["rows"]
     reducer.write_text(right)
     assert run_pytest(project) == {"rows": None}
+
+
+@pytest.mark.parametrize("options", [[], ["--single-quote", "--print-width=100"]])
+def test_vitest_files_are_clean_under_prettier(project, options):
+    if not (prettier := shutil.which("prettier", path=MODULES / ".bin")):
+        pytest.skip("run `npm install --prefix tests/js`")
+    for code in (*FAULTS, None):
+        adapter = write_adapter(project / f"{code}.ts", code or "")
+        if not options:
+            adapter.write_text(adapter.read_text().replace("'", '"'))
+        traces = hl.load(sample(FAULTS.get(code, "read-image")), adapter=adapter)
+        traces.fixture(code, project / "fixtures" / str(code), lines=None if code else (1, 30))
+    command = [prettier, "--check", *options, "fixtures/*/*.test.ts"]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+EXCLUDES = "{ setupFiles: './setup.ts', exclude: ['**/packages/**', '**/node_modules/**'] }"
+
+
+@pytest.mark.parametrize(
+    ("root", "own", "out"),
+    [
+        (EXCLUDES, None, "packages/a/src/lost"),
+        (EXCLUDES, "{ include: ['src/**/*.test.ts'] }", "packages/a/src/lost"),
+        ("{ include: ['src/**/*.test.ts'] }", None, None),
+    ],
+)
+def test_the_printed_command_runs_in_a_monorepo(project, monkeypatch, root, own, out):
+    package = write_lines(project / "packages/a/package.json", [{"type": "module"}]).parent
+    (project / "node_modules").symlink_to(MODULES)
+    (project / "setup.ts").touch()
+    for folder, config in ((project, root), (package, own)):
+        if config:
+            (folder / "vitest.config.ts").write_text(f"export default {{ test: {config} }};")
+    shutil.copy(project / "small.ts", package)
+    monkeypatch.chdir(project)
+    adapter = write_adapter(package / "registry.ts", "tool-result-lost")
+    fixture = hl.load(sample("read-image"), adapter=adapter).fixture("tool-result-lost", out)
+    write_adapter(adapter)
+    done = subprocess.run(shlex.split(fixture.command), capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "1 passed" in done.stdout
+
+
+def test_state_that_one_try_leaves_for_the_next_does_not_spoil_the_fixture(project):
+    leaky = project / "leaky.ts"
+    leaky.write_text(
+        "import { withFault } from './small';\n"
+        "let calls = 0;\n"
+        "export const createAdapter = (agent) => {\n"
+        "  const adapter = withFault()(agent);\n"
+        "  const isShown = (event) => event.type !== 'tool_result' || ++calls < 3;\n"
+        "  return { ...adapter, adapt: (raw) => adapter.adapt(raw).filter(isShown) };\n"
+        "};"
+    )
+    traces = hl.load(sample("parallel-tools-no-partials"), adapter=leaky)
+    fixture = traces.fixture("tool-result-lost", project / "leak")
+    assert hl.load(fixture.files[0]).tool_calls.height == 3
+    assert vitest(project)["leak"][0].startswith("AssertionError")
+
+
+ACP_ADAPTER = """
+const update = (update) => ({ method: 'session/update', params: { sessionId: 's', update } });
+export const createAdapter = () => ({
+  adapt({ type, item }) {
+    if (type === 'turn.completed') return [{ id: 1, result: { stopReason: 'end_turn' } }];
+    if (item?.type !== 'agent_message' || item.text.includes(LOST)) return [];
+    return [update({ sessionUpdate: 'agent_message_chunk', content: { type: 'text', text: item.text } })];
+  },
+  flush: () => [],
+});
+"""
+
+
+def test_another_vocabulary_gets_a_test_that_runs_check(project):
+    adapter = write_lines(project / "acp.ts", [ACP_ADAPTER.replace("LOST", "''")])
+    traces = hl.load(sample("codex-resume-first-turn"), adapter=adapter)
+    fixture = traces.fixture("text-lost", project / "acp")
+    assert "--vocabulary=acp" in fixture.test.read_text()
+    assert vitest(project)["acp"][0].startswith("AssertionError")
+    write_lines(adapter, [ACP_ADAPTER.replace("LOST", "'never'")])
+    assert vitest(project) == {"acp": []}
+
+
+def test_fixtures_of_the_first_release_pass_with_a_right_adapter(project):
+    released = shutil.copytree(HERE / "data/first-release-fixtures", project / "old")
+    for path in released.glob("*/*.txt"):
+        path.rename(path.with_suffix(""))
+    write_adapter(released / "registry.ts")
+    shutil.copy(project / "small.ts", released)
+    write_lines(released / "mine.py", [GIVES_UP.format(mended=True)])
+    assert vitest(project) == {"lost": []}
+    assert run_pytest(released) == {"reconnect": None}

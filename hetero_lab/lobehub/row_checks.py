@@ -182,7 +182,9 @@ class _Judge:
         self.blamed.update(
             c.id for c in facts.calls.values() if c.garbled or c.step.scope in self.unsound
         )
-        self.blamed.update(id for id, found in shown.announcements.items() if len(found) > 1)
+        self.repeated = {id for id, found in shown.announcements.items() if len(found) > 1}
+        self.repeated -= self.blamed
+        self.blamed |= self.repeated
         # The share dialog exports the open view, which may be a thread.
         self.shows_a_thread = "subagents" in rows.lacks and any(
             m.row for scope, lane in self.pairing.lanes.items() if scope != MAIN for m in lane
@@ -244,8 +246,6 @@ class _Judge:
 
     def not_compared(self) -> str | None:
         rows, shown, lanes = self.rows, self.shown, self.pairing.lanes.values()
-        if not self.evidence.export:
-            return None
         has: dict[Part, object] = {
             "subagents": len(lanes) > 1,
             "thread titles": len(lanes) > 1 and "subagents" not in rows.lacks,
@@ -255,13 +255,15 @@ class _Judge:
             "usage": any(message.usage_seq for message in self.main),
             "tool states": shown.announcements,
         }
-        lacks = rows.lacks if self.main[-1].row else rows.lacks | {"errors"}
+        lacks = rows.lacks if self.main[-1].row or rows.has_every_row else rows.lacks | {"errors"}
         parts = [part for part, is_there in has.items() if is_there and part in lacks]
         clauses = [f"the export has no {', '.join(parts)}"] if parts else []
         if rows.is_page and not all(m.row or m.is_blank for m in self.main):
             clauses.append("the export is one page of the topic")
         elif self.absent_prompts:
             clauses.append(f"the export lacks {len(self.absent_prompts)} of the run's prompts")
+        if self.repeated:
+            clauses.append(f"{len(self.repeated)} call ids are used more than once")
         if self.events_mislead:
             clauses.append(_NEEDS_EVENTS)
         return "; ".join(clauses) or None

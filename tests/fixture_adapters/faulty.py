@@ -33,3 +33,14 @@ class ParsesResults(DoublesText):
         if raw["type"] == "result":
             json.loads(raw["result"])
         return super().adapt(raw)
+
+
+class RemembersCalls(ClaudeCodeAdapter):
+    seen = set()  # noqa: RUF012
+
+    def adapt(self, raw):
+        events = super().adapt(raw)
+        ids = {event["data"]["toolCallId"] for event in events if event["type"] == "tool_result"}
+        is_known = ids & self.seen
+        self.seen.update(ids)
+        return [] if is_known else events

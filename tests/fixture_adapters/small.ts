@@ -24,16 +24,18 @@ export const withFault = (fault?: string) => (agent: string) => {
     if (!text || (fault === 'text-lost' && voice === 'text')) return;
     emit('stream_chunk', { chunkType: voice, [voice === 'text' ? 'content' : voice]: text, ...scope });
   };
-  const announce = (id: string, apiName: string, scope: any = {}) => {
+  const announce = (id: string, apiName: string, input: any, scope: any = {}) => {
     if (fault === 'tool-call-lost') return;
-    const call = { id, apiName, arguments: '{}', identifier: agent, type: 'default' };
+    const call = { id, apiName, arguments: JSON.stringify(fault === 'tool-call-wrong' ? {} : input), identifier: agent, type: 'default' };
     const toolsCalling = scope.subagent ? [call] : (tools = [...tools, call]);
     emit('stream_chunk', { chunkType: 'tools_calling', toolsCalling, ...scope });
   };
   const answer = (id: string, content: string, failed: boolean, more = {}) => {
     if (fault === 'tool-result-lost') return;
     const toolCallId = fault === 'tool-result-unknown' ? `${id}-result` : id;
+    if (fault === 'tool-result-wrong') content = 'WRONG';
     emit('tool_result', { toolCallId, content, isError: failed && fault !== 'tool-outcome-wrong', ...more });
+    if (fault !== 'tool-unclosed') emit('tool_end', { toolCallId: id, isSuccess: !failed, ...more });
   };
   const textOf = (content: any): string => {
     if (typeof content === 'string') return content;
@@ -60,7 +62,7 @@ export const withFault = (fault?: string) => (agent: string) => {
       if (block.type === 'tool_use') {
         if (fault === 'step-extra' && tools.length) newStep();
         inputs.set(block.id, block.input);
-        announce(block.id, block.name, scope);
+        announce(block.id, block.name, block.input, scope);
       } else {
         const said = raw.parent_tool_use_id || fault === 'text-duplicated' ? 0 : streamed.length;
         say(block.type === 'text' ? 'text' : 'reasoning', (block.text ?? block.thinking).slice(said), scope);
@@ -92,7 +94,7 @@ export const withFault = (fault?: string) => (agent: string) => {
       say('text', item.text);
     } else if (item?.type === 'reasoning' && fault !== 'tool-call-invented') say('reasoning', item.text);
     else if (item) {
-      if (!inputs.has(item.id)) announce(item.id, item.type);
+      if (!inputs.has(item.id)) announce(item.id, item.type, item);
       inputs.set(item.id, item);
       if (type === 'item.completed') answer(item.id, item.aggregated_output ?? 'done', item.status === 'failed');
     }
