@@ -365,8 +365,9 @@ def tool_unclosed(evidence: Evidence) -> Iterator[Finding]:
         if joined.results and evidence.covers(call.result_line or call.line):
             message, is_sure = "gets its result, but is never closed", True
         elif call.result_line is None and evidence.horizon is None:
-            # A dump may lack the events that the adapter gives at the end of its input.
-            message, is_sure = "is still open when the run is over", not evidence.run.is_dump
+            # A dump may lack the adapter's last events, and a host that fails never asks for them.
+            is_flushed = not (evidence.run.is_dump or evidence.run.process.process_error)
+            message, is_sure = "is still open when the run is over", is_flushed
         else:
             continue
         yield TOOL_UNCLOSED.at(

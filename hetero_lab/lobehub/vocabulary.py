@@ -75,6 +75,7 @@ class LobeHub(Vocabulary):
         self._listed: dict[str, list[Any]] = {}  # the calls of each scope's current message
         self._message_ids: dict[str, str | None] = {}
         self._snapshots: dict[str, int] = {}
+        self._has_ended = False
 
     @classmethod
     def speaks(cls, event: Object) -> bool:
@@ -123,6 +124,7 @@ class LobeHub(Vocabulary):
             return ()
         if kind == "stream_start":
             return self._start(data)
+        self._has_ended |= kind in ("agent_runtime_end", "error")
         if kind == "agent_runtime_end":
             stopped = data.get("reason") == "interrupted"
             return (shown.TurnEnd("stopped" if stopped else "completed"),)
@@ -130,6 +132,9 @@ class LobeHub(Vocabulary):
 
     def _start(self, data: Object) -> Iterator[shown.ShownEvent]:
         opens, signal = truthy(data.get("newStep")), as_object(data.get("externalSignal"))
+        # Each turn of the app-server gets a new adapter and a new assistant row.
+        opens |= self._has_ended and self.transport == "codex-app-server"
+        self._has_ended = False
         if opens:
             self._listed.pop(MAIN, None)
         woken_by = (as_text(signal.get("sourceToolCallId")) or "") if signal and opens else None
