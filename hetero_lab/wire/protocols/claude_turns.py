@@ -101,10 +101,13 @@ class ClaudeTurns(ClaudeLines):
 
     def facts(self) -> Facts:
         facts = super().facts()
-        if self._unanswered:
-            for sent in self._sent:
-                self._take_answer(as_object(sent.get("response")))
-            for request in self._unanswered.values():
+        if self._unanswered and "answers" not in self._read_once:
+            responses = (as_object(sent.get("response")) for sent in self._sent)
+            self._read_once["answers"] = {as_text(r.get("request_id")): r for r in responses}
+        for request in list(self._unanswered.values()):
+            if response := self._read_once["answers"].get(request.id):
+                self._take_answer(response)
+            else:
                 request.answer = self._guess_answer(request)
         return facts
 
