@@ -198,6 +198,9 @@ TWO_BODIES = {
     * 2,
     "timestamps": "".join(f"09:00:01 data: {data}\n\n" for data in DATA) * 2,
     "named": BODY.replace('data: {"type": "start"}', "event: start\ndata: {}") * 2,
+    "colours": "".join(f"\x1b[32mdata: {data}\x1b[0m\n\n" for data in DATA) * 2,
+    "wrapped": BODY.replace('"delta"', '"del\nta"') * 2,
+    "curl -v": ('* Connected\n< nel: {"max_age":1}\n< \n{ [5 bytes data]\n' + BODY) * 2,
     "network panel": "".join(f"message\t{data}\t09:00:01.123\n" for data in DATA) * 2,
     "har": json.dumps({"log": {"entries": [HAR_ENTRY, {"response": {}}, HAR_ENTRY]}}, indent=2),
 }

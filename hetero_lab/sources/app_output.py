@@ -10,12 +10,15 @@ import orjson
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.values import Object, as_object, loads, objects_in
 from hetero_lab.sources.files import File, drain, file_at, is_pipe
-from hetero_lab.sources.framing import Flaw
+from hetero_lab.sources.framing import COLOUR, Flaw
 from hetero_lab.sources.records import read_records
 
 _PROBE_BYTES = 1 << 16
 # A data line may follow a timestamp, curl's progress meter, or the end of the body before it.
 _DATA = re.compile(r'(?!:|id:|event:)(?:[^{"]*?[\s\ufeff])??data: ?(.*)')
+# Comments, the other fields, and what `curl -v` says. `curl -i` puts headers after the status.
+_NO_EVENT = re.compile(r":|(?:id|retry):|[*<>] ")
+_STATUS = re.compile(r"HTTP/[\d.]+ \d{3}\b")
 _DONE = re.compile(r"(?m)(?:(?<=^data: )|(?<=^data:))\[DONE\](?=data:|event:|id:)")
 # Chrome's EventStream tab copies as rows of id, event name, data and time.
 _ROW = re.compile(r"(?:[^\t{]*\t)?([\w.-]+)\t(.*)\t[\d:.]+\s*")
@@ -55,7 +58,7 @@ def _objects(file: File, may_end_torn: bool) -> Iterator[Object]:
 
 
 def _is_event_stream(text: str) -> bool:
-    lines = text[:_PROBE_BYTES].split("\n")
+    lines = COLOUR.sub("", text[:_PROBE_BYTES]).splitlines()
     data = [match[1] for line in lines if (match := _DATA.match(line))]
     sent = sum(payload.lstrip().startswith(("{", "[DONE]")) for payload in data)
     sent += sum(bool(_ROW.fullmatch(line)) for line in lines)
@@ -64,9 +67,9 @@ def _is_event_stream(text: str) -> bool:
 
 def _as_json_lines(path: str, body: str) -> File:
     """Put each event's data on the line where it starts, so that messages name the right line."""
-    lines = re.split(r"\r\n|\r|\n", _DONE.sub("[DONE]\n", body))
+    lines = re.split(r"\r\n|\r|\n", _DONE.sub("[DONE]\n", COLOUR.sub("", body)))
     payloads = [""] * len(lines)
-    name, held = "", list[int]()
+    name, held, in_headers = "", list[int](), False
     for index, line in enumerate([*lines, ""]):
         if row := _ROW.fullmatch(line):
             payloads[index] = _event(row[1], row[2]) or row[2]
@@ -80,6 +83,11 @@ def _as_json_lines(path: str, body: str) -> File:
             if whole:
                 payloads[held[0]] = whole
             name, held = line.removeprefix("event:").strip(), []
+            in_headers = False
+        elif in_headers or _STATUS.match(line):
+            in_headers = True
+        elif not _NO_EVENT.match(line):  # a line that a terminal wrapped, or a JSON response
+            payloads[index] = line
     content = "\n".join(payloads).encode(errors="replace")
     return File(path, len(content), content=content)
 

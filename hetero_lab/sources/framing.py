@@ -41,7 +41,7 @@ class TooDeepError(Exception):
         self.line = line
 
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OPENER = re.compile(r'\{(?:\s*(?:"|$)|(?=\{"))')  # the last: spliced after its first byte
 # A string that never closes matches too, or the search would start again at each of its quotes.
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|(\\?)\Z)', re.DOTALL)
@@ -101,7 +101,7 @@ class Framer:
         return records
 
     def _take(self, number: int, line: str) -> None:
-        text = _COLOUR.sub("", line) if "\x1b" in line else line
+        text = COLOUR.sub("", line) if "\x1b" in line else line
         if self._open:
             piece = self._open.without_prefix(text)
             if not self._open.is_interrupted_by(piece):
