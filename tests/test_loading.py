@@ -334,6 +334,7 @@ def test_settings_and_the_apps_own_output_are_no_sessions(root):
     (folder / "meta.json").unlink()
     write_lines(folder / ".app/events.jsonl", [{"type": "start"}])
     write_lines(folder / "native/sessions/a.jsonl", [{"type": "session_meta"}])
+    write_lines(folder / "stdin.txt", sample_events("auth-401"))
     write_lines(root / "package.json", [{"name": "app", "type": "module"}])
     write_lines(root / "dump.json", [{"rawLine": sample_events("auth-401")[0]}])
     assert len(hl.load(root)) == 3

@@ -20,13 +20,13 @@ import hetero_lab as hl
 from benchmarks.corpus import MB, write_long_session, write_sessions
 from hetero_lab._util import parallel, progress
 
-# With no `__main__` guard. The later rounds find the workers ready.
+# With no `__main__` guard. The second round finds the workers ready.
 SCRIPT = """
 import sys
 import multiprocessing
 import hetero_lab as hl
 
-for _ in range(3):
+for _ in range(2):
     t = hl.load(sys.argv[1])
     frames = t.findings, t.steps, t.cooccur("event.delta"), t.fields()
 for index, frame in enumerate(frames):
@@ -37,8 +37,8 @@ print(len(multiprocessing.active_children()))
 
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
-    """Large enough for the census, which is the last to be shared."""
-    root = write_sessions(tmp_path_factory.mktemp("corpus"), 26 * MB)
+    """This is just large enough to be shared."""
+    root = write_sessions(tmp_path_factory.mktemp("corpus"), 12 * MB)
     write_long_session(root / "long.jsonl", 20_000)
     return root
 

@@ -126,7 +126,7 @@ def test_an_emoji_cut_between_two_deltas_is_no_fault(tmp_path):
         *(stream({"type": "content_block_delta", "delta": delta}) for delta in halves),
         assistant("m", "Hi 😀!"),
         stream({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
-        result(),
+        result("Hi 😀!"),
     ]
     traces = hl.load(write_lines(tmp_path / "t.jsonl", lines))
     assert codes(traces) == []

@@ -187,7 +187,9 @@ def _sessions_in(folder: str, entries: Entries, *, loose: bool) -> Iterator[Sess
         yield _session(os.path.basename(folder), os.path.join(folder, STDOUT), files)
     elif loose:
         for name, entry in entries.items():
-            if not _is_session_stdout(name.removesuffix(".gz")):
+            plain_name = name.removesuffix(".gz")
+            is_side_file = outputs and plain_name.endswith(("stdin.txt", "stderr.log"))
+            if not (is_side_file or _is_session_stdout(plain_name)):
                 yield from _loose(name, entry, chosen=False)
 
 

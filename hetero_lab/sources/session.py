@@ -13,8 +13,6 @@ from hetero_lab._util.terminal import safe
 from hetero_lab._util.values import Object, loads
 from hetero_lab.sources.files import ChangedError, File, file_at, unreadable
 
-__all__ = ["POINTER", "STDOUT", "Session", "Unlisted", "file_at"]
-
 STDOUT = "stdout.jsonl"
 POINTER = ".last-live-trace"
 

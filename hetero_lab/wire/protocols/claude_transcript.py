@@ -12,7 +12,7 @@ from hetero_lab.wire.protocols.claude import ClaudeReader
 from hetero_lab.wire.protocols.claude_lines import text_of
 from hetero_lab.wire.protocols.claude_turns import usage_of
 from hetero_lab.wire.protocols.transcript import TranscriptReader
-from hetero_lab.wire.reader import NEW_RUN, WireReader
+from hetero_lab.wire.reader import WireReader
 
 _BOOKKEEPING = """
     agent-name ai-title api-request api-request-blob api-request-route api-request-shape atis-latch
@@ -98,10 +98,6 @@ class ClaudeTranscriptReader(TranscriptReader, ClaudeReader):
     def _on_event(self, line: int, value: Object) -> bool | None:
         facts, kind, scope = self._facts, as_text(value.get("type")), self._scope_of(value)
         if scope == MAIN:
-            # A resumed or forked session may carry on an older one's lines, under their old id.
-            is_root = value.get("parentUuid", "") is None and kind == "user"
-            if is_root and facts.turns and value.get("sessionId") != facts.cli_session:
-                return NEW_RUN
             self._last_main_line = line
             facts.cli_session = as_text(value.get("sessionId")) or facts.cli_session
             facts.cli_version = facts.cli_version or as_text(value.get("version"))
