@@ -139,6 +139,7 @@ class Call:
     result_line: int | None = None
     outcome: Outcome = "unanswered"
     result: str = ""  # all of its text
+    display: str = ""  # another whole text of the result, which the wire gives for showing
     attachments: tuple[str, ...] = ()  # the kinds of its parts that are no text, such as "image"
     details: list[Any] = field(default_factory=list)  # all else that the wire says of it, raw
     subagent: str | None = None  # for a call that starts one, its description; may be empty
