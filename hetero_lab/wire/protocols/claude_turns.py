@@ -14,6 +14,7 @@ from hetero_lab._util.values import (
     dumps,
     excerpt,
     objects_in,
+    well_formed,
 )
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.causes import cause_of, status_in
@@ -319,6 +320,7 @@ class ClaudeTurns(ClaudeLines):
     def _shortfalls(self, line: int, result: Object, turn: Turn) -> Iterator[Notice]:
         """What a turn that counts as a success did not do."""
         reason, said = result.get("terminal_reason"), as_text(result.get("result"))
+        said = said and well_formed(said).strip()
         errors, step = self._facts.errors, self._answer_step
         deferred = as_text(as_object(result.get("deferred_tool_use")).get("id"))
         if call := self._facts.calls.get(deferred or ""):
@@ -342,7 +344,7 @@ class ClaudeTurns(ClaudeLines):
             if self._wants_structure():
                 text = "A JSON schema was given, but the result has no structured_output."
                 yield Notice("undone", line, text, cause="structured-output")
-            elif said is not None and (answer := self._answer_text()) not in ("", said.strip()):
+            elif said is not None and (answer := self._answer_text()) not in ("", said):
                 text = f"result is {excerpt(said)}, but the last message is {excerpt(answer)}."
                 yield Notice(
                     "context",
@@ -358,7 +360,7 @@ class ClaudeTurns(ClaudeLines):
 
     def _answer_text(self) -> str:
         passages = (c for c in self._latest_content() if isinstance(c, Passage))
-        return "".join([p.text for p in passages if p.voice == "text"][::-1]).strip()
+        return well_formed("".join([p.text for p in passages if p.voice == "text"][::-1])).strip()
 
     def _terminal(self, line: int, result: Object) -> Terminal:
         if "subtype" not in result and "is_error" not in result:
@@ -383,7 +385,7 @@ class ClaudeTurns(ClaudeLines):
 
     def _failure(self, terminal: Terminal, result: Object, reason: str | None) -> Terminal:
         text, made_up = terminal.text, self._api_error
-        if result.get("result") and not made_up and self._answer_text().endswith(text):
+        if result.get("result") and not made_up and self._answer_text().endswith(well_formed(text)):
             text = ""  # the model's answer is no reason
         text = text or text_of(made_up)
         stated = result.get("api_error_status") or made_up.get("api_error_status")
