@@ -282,9 +282,9 @@ def test_a_fault_under_500_nested_subagents(tmp_path):
         above = f"toolu_{depth - 1}" if depth else None
         lines.append(tool_result(f"toolu_{depth}") | {"parent_tool_use_id": above})
     trace = write_lines(tmp_path / "t.jsonl", [*lines, result()])
-    traces = hl.load(trace, adapter=faulty.ChokesOnAWord)
-    fixture = traces.fixture("adapter-crashed", tmp_path / "out")
-    assert (fixture.lines_after, fixture.kept, fixture.notes) == (1003, ["kumquat"], [])
+    traces = hl.load(trace, adapter=faulty.LosesResults)
+    fixture = traces.fixture("tool-result-lost", tmp_path / "out")
+    assert (fixture.lines_after, fixture.kept, fixture.notes) == (1002, [], [])
 
 
 def test_an_input_nested_500_deep(tmp_path):

@@ -146,7 +146,7 @@ def test_vitest_for_the_built_in_adapter_a_range_and_awkward_text(project):
     trace = write_lines(project / "t.jsonl", [init(), assistant("m1", AWKWARD), result()])
     assert hl.load(trace, adapter=picky).fixture("text-lost", project / "text").kept == [AWKWARD]
     failures = vitest(project)
-    assert "[ 'error' ] to match object [ 'agent_runtime_end' ]" in failures["built-in"][0]
+    assert "[ 'error' ] to deeply equal [ 'agent_runtime_end' ]" in failures["built-in"][0]
     assert failures["text"][0].startswith("AssertionError")
     assert failures["range"] == []
     write_adapter(registry)
@@ -204,7 +204,8 @@ def test_pytest_for_a_reducer(project):
 def test_vitest_files_are_clean_under_prettier(project, options):
     if not (prettier := shutil.which("prettier", path=MODULES / ".bin")):
         pytest.skip("run `npm install --prefix tests/js`")
-    for code in (*FAULTS, None):
+    codes = [*FAULTS][bool(options) :: 2]  # each is tried in one of the two styles
+    for code in (*codes, None):
         adapter = write_adapter(project / f"{code}.ts", code or "")
         if not options:
             adapter.write_text(adapter.read_text().replace("'", '"'))

@@ -42,10 +42,14 @@ class Assertion(NamedTuple):
 
     def source(self) -> str | None:
         """This is laid out as Prettier would. It is None if that is not short."""
-        start = f"expect(shown).{'toMatchObject' if isinstance(self.expected, list) else 'toBe'}("
+        is_list = isinstance(self.expected, list)
+        is_partial = is_list and any(isinstance(item, dict) for item in self.expected)
+        start = f"expect(shown).{'toMatchObject' if is_partial else 'toEqual' if is_list else 'toBe'}("
         lines = ["const shown = events", *(f"  .{step.source}" for step in self.steps)]
         lines[-1] += ";"
         lines += _laid_out(self.expected, start, ");", 2)
+        if not self.expected:  # or an adapter that emits nothing would pass
+            lines.append("expect(events).not.toEqual([]);")
         lines = [f"  {line}" for line in lines]
         is_short = len(lines) <= _MOST_LINES and max(map(len, lines)) <= _WIDTH
         return "\n".join(lines) if is_short else None
@@ -145,7 +149,7 @@ def _texts(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
     passages = [content for content in facts.content if isinstance(content, Passage)]
     if facts.remarks or any(p.garbled or p.step.state != "complete" for p in passages):
         return  # an app may fairly show these or not
-    for scope, voice in dict.fromkeys((p.step.scope, p.voice) for p in passages):
+    for scope, voice in dict.fromkeys((p.step.scope, p.voice) for p in reversed(passages)):
         said = [p.text for p in passages if (p.step.scope, p.voice) == (scope, voice)]
         field = "content" if voice == "text" else voice
         steps = [_where("chunkType", voice), _in_scope(scope), _pick(field), _JOINED]
@@ -160,7 +164,7 @@ def _announcements(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
     every = list(facts.calls.values())
     if facts.todo_updates or any(call.garbled or call.is_optional for call in every):
         return
-    for scope in dict.fromkeys(step.scope for step in facts.steps):
+    for scope in sorted({step.scope for step in facts.steps}, key=lambda s: (s == MAIN, s)):
         ids = [call.id for call in every if call.step.scope == scope]
         whose = "" if scope == MAIN else "subagent "
         steps = [_in_scope(scope), _CALLS, _IDS, _ONCE_EACH]
