@@ -358,6 +358,8 @@ def test_a_resumed_thread_gets_the_total_of_the_run_before_it(tmp_path):
         traces = hl.load(paths, adapter=CodexAdapter)
         usage = json.loads(traces.adapted.filter(type="step_complete")["data"][-1])["usage"]
         assert usage["totalInputTokens"] == traces.sessions["own_input_tokens"][-1]
+        assert usage["totalInputTokens"] == traces.turns["input_tokens"][-1]
         assert not errors(traces)
         assert [code for code, _ in errors(hl.load(paths, adapter=Forgetful))] == ["usage-wrong"]
     assert not errors(hl.load(folders[1], adapter=Forgetful))
+    assert hl.load(folders[1]).turns["input_tokens"].item() is None

@@ -1,5 +1,6 @@
 """These are the commands `check`, `show` and `diff`."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from difflib import get_close_matches
@@ -16,6 +17,7 @@ from hetero_lab.cli.output import Format, FormatOption, print_findings, print_fr
 if TYPE_CHECKING:
     from hetero_lab.pipeline.setup import LoadOptions
     from hetero_lab.pipeline.verdict import Summary
+    from hetero_lab.sources.session import Session
 
 _BROKEN_LISTED = 20
 # A table for people has room for no more.
@@ -77,7 +79,7 @@ def check(
     )
     if not is_unchecked and (note := declined(summaries)):
         notes.append(note)
-    _print_check(summaries, notes, errors_only, format)
+    _print_check(corpus.sessions, summaries, notes, errors_only, format)
     if any(summary.verdict.broken_layer for summary in summaries):
         raise typer.Exit(1)
     if is_unchecked and all(summary.verdict.layers[1].gap == DECLINED for summary in summaries):
@@ -97,7 +99,11 @@ def _codes(given: list[str]) -> set[str]:
 
 
 def _print_check(
-    summaries: "list[Summary]", notes: list[str], errors_only: bool, format: Format
+    sessions: "Sequence[Session]",
+    summaries: "list[Summary]",
+    notes: list[str],
+    errors_only: bool,
+    format: Format,
 ) -> None:
     """The notes come last, where a reader of a CI log looks first."""
     from hetero_lab.pipeline.verdict import report
@@ -115,14 +121,16 @@ def _print_check(
             typer.echo(safe(note), err=True)
         return
     listed = [
-        (overview.path, shown)
-        for overview, _, findings in summaries
-        if (shown := [f for f in findings if f.severity == "error" or not errors_only])
+        (session, finding)
+        for session, summary in zip(sessions, summaries, strict=True)
+        for finding in summary.findings
+        if finding.severity == "error" or not errors_only
     ]
     text = report(summaries, _BROKEN_LISTED)
     print_text(text + ("\n" if listed else ""))
-    for path, findings in listed:
-        print_findings(findings, path)
+    for session, finding in listed:
+        path, line = session.place_of(finding.line or 0)
+        print_findings([finding._replace(line=line)], path)
     if listed or len(notes) > 1 or (notes and notes[0] not in text):
         for note in [""] * bool(notes) + notes:
             print_text(note)

@@ -11,6 +11,7 @@ from weakref import WeakMethod
 
 from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.parallel import map_bundles
+from hetero_lab.pipeline import frames
 from hetero_lab.pipeline.setup import LoadOptions, Setup
 from hetero_lab.sources.discovery import find_sessions
 from hetero_lab.sources.files import ChangedError
@@ -58,12 +59,8 @@ class Corpus:
             from hetero_lab.pipeline.ownership import attach_app_output
 
             attach_app_output(setup, sessions, options)
-        has_adapter = options.adapter or options.adapter_cmd
-        if has_adapter and len(sessions) > 1 and any(was_resumed(s) is not False for s in sessions):
-            runs = _thread_runs(corpus.overviews(quietly=True))
-            setup.earlier_usage = {
-                o.path: before for o, run, _, before in runs if before and not run
-            }
+        if setup.earlier_usage is not None:
+            setup.earlier_usage = corpus.kept(_earlier_usage)
         return corpus
 
     def reload(self) -> None:
@@ -189,8 +186,6 @@ class Corpus:
     def _compute(self, name: str) -> pl.DataFrame:
         import polars as pl
 
-        from hetero_lab.pipeline import frames
-
         if name == "sessions":
             return frames.sessions_frame(self.summaries())
         if name == "findings":
@@ -204,10 +199,10 @@ class Corpus:
         self, table: str, make: Callable[[Any], Any] = len, *, quietly: bool = False
     ) -> list[Any]:
         """`table` is a frame, `overviews` or `summaries`. `make` takes a bundle's columns."""
-        from hetero_lab.pipeline.frames import WIRE_ROWS
-
-        is_wire = table == "overviews" or table in WIRE_ROWS
+        is_wire = table in frames.WIRE_ROWS
         setup = Setup(agent_type=self.setup.agent_type) if is_wire else self.setup
+        if table == "turns":
+            setup.earlier_usage = (self._whole or self).kept(_earlier_usage)
         results: list[_Computed] = map_bundles(
             partial(_compute_bundle, setup, table, is_wire),
             [Job(session, None) for session in self.sessions] if is_wire else self.jobs(),
@@ -276,7 +271,6 @@ class _Computed(NamedTuple):
 
 def _compute_bundle(setup: Setup, table: str, is_wire: bool, jobs: list[Job]) -> _Computed:
     """A session that cannot be read does not stop the others."""
-    from hetero_lab.pipeline.frames import APP_ROWS, WIRE_ROWS
     from hetero_lab.pipeline.reading import Reading
     from hetero_lab.pipeline.verdict import Overview, Summary
 
@@ -287,15 +281,18 @@ def _compute_bundle(setup: Setup, table: str, is_wire: bool, jobs: list[Job]) ->
         session, found = job.session, []
         try:
             if is_wire:
-                if table in WIRE_ROWS:
-                    reading = Reading(session, setup.agent_type)
-                    found = list(WIRE_ROWS[table](reading))
-                else:
-                    reading = Reading.whole(session, setup.agent_type)
+                reading = Reading(session, setup.agent_type)
+                earlier = (setup.earlier_usage or {}).get(session.path)
+                rows_of = (
+                    partial(frames.turn_rows, earlier=earlier)
+                    if earlier
+                    else frames.WIRE_ROWS[table]
+                )
+                found = list(rows_of(reading))
                 overview = Overview.of(reading)
             else:
                 analysis = job.analysis(setup, done.memory)
-                found = list(APP_ROWS[table](analysis)) if table in APP_ROWS else []
+                found = list(frames.APP_ROWS[table](analysis)) if table in frames.APP_ROWS else []
                 done.summaries.append(Summary.of(analysis))
                 overview = done.summaries[-1].overview
         except UnreadableError as error:
@@ -336,26 +333,23 @@ def _thread_runs(
         for run, (thread, usage) in enumerate(overview.thread_usage):
             if run or _may_continue_a_thread(overview):
                 before = previous.get(thread) if thread else None
-                # The total can fall after a kill, and stands still between two copies of one run.
-                if usage and before and not _has_grown(usage, before):
+                if usage and before and not frames.has_grown(usage, before):
                     before = None
                 yield overview, run, usage, before
             previous[thread] = usage
 
 
-def _has_grown(usage: Usage, before: Usage) -> bool:
-    inputs, outputs = _own_tokens(usage, before)
-    return (inputs or 0) > 0 and (outputs or 0) >= 0
+def _earlier_usage(corpus: Corpus) -> dict[str, Usage]:
+    """For each session that resumes a thread, this has the total after the loaded run before it."""
+    if len(corpus.sessions) == 1 or all(was_resumed(s) is False for s in corpus.sessions):
+        return {}
+    runs = _thread_runs(corpus.overviews(quietly=True))
+    return {overview.path: before for overview, run, _, before in runs if before and not run}
 
 
 def _own_tokens(usage: Usage | None, before: Usage | None) -> Tokens:
-    if usage is None or before is None:
-        return None, None
-    inputs, outputs = (
-        None if a is None or b is None else a - b
-        for a, b in zip(usage[1:3], before[1:3], strict=True)
-    )
-    return inputs, outputs
+    own = usage.minus(before) if usage and before else None
+    return (own.input_tokens, own.output_tokens) if own else (None, None)
 
 
 def _with_own_usage(summary: Summary, own: Tokens | None) -> Summary:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from hetero_lab._util.values import dumps, well_formed
 from hetero_lab.adapters.contract import Repeats
-from hetero_lab.wire.facts import Call, Facts, Step
+from hetero_lab.wire.facts import Call, Facts, Step, Usage
 from hetero_lab.wire.kinds import type_and_subtype
+from hetero_lab.wire.outcome import was_resumed
 
 if TYPE_CHECKING:
     import polars as pl
@@ -125,18 +126,39 @@ def _runs(reading: Reading) -> Iterator[tuple[int, Facts]]:
     return ((run, reading.facts_of(run)) for run in range(len(reading.readers)))
 
 
-def _turn_rows(reading: Reading) -> Iterator[Row]:
+def _no_rows(reading: Reading) -> Iterator[Row]:
+    _runs(reading)
+    return iter(())
+
+
+def turn_rows(reading: Reading, earlier: Usage | None = None) -> Iterator[Row]:
+    """`earlier` is the total of the thread that this session resumes, if that run is loaded."""
+    totals: dict[str | None, Usage | None] = {}  # by thread; None where it is unknown
     for run, facts in _runs(reading):
+        thread = facts.cli_session
+        if not run and (earlier or was_resumed(reading.session)):
+            totals[thread] = earlier
         for turn in facts.turns:
             end = turn.end
             assert end, "the facts are settled"
-            usage = turn.usage or (None if facts.usage_is_cumulative else end.usage)
+            usage = turn.usage or end.usage
+            if usage and facts.usage_is_cumulative and usage is end.usage:
+                if thread in totals:
+                    before = totals[thread]
+                    usage = usage.minus(before) if before and has_grown(usage, before) else None
+                totals[thread] = end.usage
             yield (
                 *(run, turn.number, turn.origin, turn.first_line, turn.last_line),
                 *(end.ending, end.text or None if end.ending != "completed" else None, end.status),
                 *((usage.input_tokens, usage.output_tokens) if usage else (None, None)),
                 end.cost_usd,
             )
+
+
+def has_grown(total: Usage, before: Usage) -> bool:
+    """A thread's total can fall after a kill, and stands still between two copies of one run."""
+    own = total.minus(before)
+    return (own.input_tokens or 0) > 0 and (own.output_tokens or 0) >= 0
 
 
 def _request_rows(reading: Reading) -> Iterator[Row]:
@@ -202,9 +224,10 @@ def _message_rows(analysis: Analysis) -> Iterator[Row]:
 
 # These need no adapter. Each reads its session to the end.
 WIRE_ROWS: dict[str, Callable[[Reading], Iterator[Any]]] = {
+    "overviews": _no_rows,
     "raw": _raw_rows,
     "scopes": _scope_rows,
-    "turns": _turn_rows,
+    "turns": turn_rows,
     "requests": _request_rows,
     "steps": _step_rows,
 }

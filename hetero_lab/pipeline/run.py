@@ -124,7 +124,10 @@ class Run:
             self._events.finish()
             self._execute()
         if self.executor:
-            self.executor.finish(self.reading.exit_of(self.index).failure)
+            facts = self.reading.facts_of(self.index)
+            # The host itself ends a CLI that waits for more prompts, and that is no failure.
+            was_idle = facts.stays_open and facts.turns and facts.turns[-1].terminal
+            self.executor.finish(None if was_idle else self.spawn.exit().failure)
 
     def remembered(self) -> Remembered:
         return Remembered(self.vocabulary, zlib.compress(pickle.dumps(self._events.output), 1))
