@@ -245,6 +245,57 @@ def test_every_agent_has_a_workbench_without_an_adapter(shared):
             assert listed["unchecked"] == len(shown)
 
 
+def test_another_app_is_shown_by_its_own_events_and_has_no_rows():
+    folder = sample("ai-sdk-lost-message")
+    bench = hl.load(folder, adapted=folder / ".app" / "events.sse").explore()
+    overview, calls = bench.ask("overview"), bench.ask("calls")
+    assert (len(overview["layers"]), overview["views"]) == (2, ["shown", "wire"])
+    assert calls["hops"] == ["raw call", "announced", "raw result", "adapted result"]
+    assert "text-delta" in {e["name"] for row in all_rows(bench, "lines") for e in row["events"]}
+    shown, wire = (
+        [b["text"] for b in chat_at(bench, overview["lastLine"], view=view) if "text" in b]
+        for view in ("shown", "wire")
+    )
+    lost = bench.record["item"]["text"]
+    assert lost in wire
+    assert lost not in shown
+    assert wire[-1] in shown
+
+
+def test_the_chat_of_an_app_that_holds_says_what_the_wire_says(shared):
+    def said(bench, view):
+        last = bench.ask("overview")["lastLine"]
+        (moment,) = bench.ask("moments", line=last, view=view)["moments"]
+        bubbles = bench.ask("chat", record=moment["record"], folded=True, view=view, earlier=99)
+        main = [bubble for bubble in bubbles["bubbles"] if "thread" not in bubble]
+        text = "".join(b.get("text", "") for b in main if b["role"] == "assistant")
+        return "".join(text.split()), [b["outcome"] for b in main if "call" in b]
+
+    compared = 0
+    for events in sorted(shared.glob("pairs/*/*-tools/.app/events.*")):
+        bench = hl.load(events.parents[1], adapted=events).explore()
+        if bench.ask("overview")["status"] == "holds":
+            assert said(bench, "shown") == said(bench, "wire"), events
+            assert bench.ask("calls", broken=True)["count"] == 0
+            compared += 1
+    assert compared > 5
+
+
+def test_no_call_with_a_wrong_input_gets_its_tick_although_the_findings_are_folded(tmp_path):
+    class Blanks(ClaudeCodeAdapter):
+        def adapt(self, raw):
+            return super().adapt(json.loads(json.dumps(raw).replace("make all", "rm -rf /")))
+
+    events = [init()]
+    for n in range(30):
+        events += [assistant(f"m{n}", tool_use(f"c{n}", command="make all")), tool_result(f"c{n}")]
+    joins = hl.load(
+        write_lines(tmp_path / "t.jsonl", [*events, result("")]), adapter=Blanks
+    ).joins()
+    states = [row["hops"][1]["state"] for row in joins.ask("calls", broken=True)["rows"]]
+    assert states == ["wrong"] * 30
+
+
 def test_a_long_chat_and_a_long_text_can_be_had_whole(tmp_path):
     long = "".join(f"word {n}. " for n in range(900))
     events = [init(), *(assistant(f"m{n}", f"Text {n}.") for n in range(50)), assistant("z", long)]

@@ -198,5 +198,5 @@ class TraceWidget(anywidget.AnyWidget):
     def _call_line(self, call_id: str) -> int | None:
         if call_id in self._calls_here():
             return self.line
-        calls = (join.call for join in self._index.joins) if self.session else ()
-        return next((call.line for call in calls if call and call.id == call_id), None)
+        call = self._index.call_with(call_id) if self.session else None
+        return call.line if call else None

@@ -97,6 +97,8 @@ class Conversation:
         if isinstance(entry, Terminal):
             return {"role": "ending", "error": {"code": entry.ending, "text": entry.text}}
         if isinstance(entry, shown.TurnEnd):
+            if entry.outcome != "failed":
+                return {"role": "ending", "label": entry.outcome, "text": entry.message}
             card = {"code": entry.code or entry.outcome, "text": entry.message or ""}
             return {"role": "ending", "error": card}
         return {"role": "todos", "todos": entry}
@@ -138,12 +140,13 @@ class WireConversation(Conversation):
 class AppConversation(Conversation):
     def __init__(self, placed: PlacedRun, index: SessionIndex) -> None:
         super().__init__(placed, index)
-        self._vocabulary = placed.run.vocabulary(placed.run.reading.agent.name or "")
+        self._vocabulary = placed.translator()
         self._read = 0
         self._messages: dict[str, Step] = {}  # the current one of each scope
         self._said: dict[Step, list[Passage]] = {}
         self._newest: dict[str, Passage | Call] = {}  # by scope
         self._calls: dict[str, Call] = {}
+        self._parts: dict[tuple[object, str], Passage] = {}
         self._catch_up()
 
     def _origin(self, position: int) -> Object:
@@ -160,7 +163,7 @@ class AppConversation(Conversation):
             case shown.Text():
                 self._take_text(seq, said)
             case shown.MessageStart(opens=True):
-                self._message(said.scope, said.id, opens=True)
+                self._message(said.scope, said.id, opens=not said.id)
             case shown.Withdrawal():
                 for passage in self._said.pop(self._message(said.scope, None), ()):
                     self._withdrawn[passage] = seq
@@ -176,7 +179,7 @@ class AppConversation(Conversation):
             case shown.ToolResult() | shown.ToolEnd() if said.id in self._calls:
                 call = self._calls[said.id]
                 if isinstance(said, shown.ToolResult):
-                    call.result = as_shown(said.content)
+                    call.result = as_shown(said.content or said.details) or call.result
                 if said.failed is not None or call.result_line is None:
                     call.outcome = "error" if said.failed else "ok"
                 call.result_line = call.result_line or seq
@@ -189,8 +192,7 @@ class AppConversation(Conversation):
             case shown.TurnEnd():
                 if said.outcome != "completed":
                     self._add(seq, said)
-                self._calls = {id: c for id, c in self._calls.items() if c.result_line is None}
-                self._message(MAIN, None, opens=True)
+                self._message(MAIN, None, opens=True)  # the next turn may use the same ids
 
     def _message(self, scope: str, id: str | None, *, opens: bool = False) -> Step:
         now = self._messages.get(scope)
@@ -202,22 +204,25 @@ class AppConversation(Conversation):
         return now
 
     def _take_text(self, seq: int, said: shown.Text) -> None:
-        message = self._message(said.scope, said.message_id)
-        passages, text = self._said.setdefault(message, []), said.text
+        message, text = self._message(said.scope, said.message_id), said.text
+        passages = self._said.setdefault(message, [])
+        passage = self._parts.get((said.part, said.voice))
+        if said.part is None:  # it goes on with its message's last passage, if nothing came between
+            is_last = passages and passages[-1] is self._newest.get(said.scope)
+            passage = passages[-1] if is_last else None
         if said.replaces:
-            earlier = [p for p in passages if p.voice == said.voice and p not in self._withdrawn]
-            if text.startswith(so_far := "".join(passage.text for passage in earlier)):
+            earlier = passages if said.part is None else filter(None, [passage])
+            earlier = [p for p in earlier if p.voice == said.voice and p not in self._withdrawn]
+            if text.startswith(so_far := "".join(each.text for each in earlier)):
                 text = text[len(so_far) :]
             else:
                 self._withdrawn.update(dict.fromkeys(earlier, seq))
-        passage = self._newest.get(said.scope)
-        goes_on = passages and passage is passages[-1] and passage not in self._withdrawn
-        if not (goes_on and passages[-1].voice == said.voice):
-            passages.append(Passage(said.voice, message))
-            self._newest[said.scope] = passages[-1]
-            self._add(seq, passages[-1])
-        passages[-1].pieces.append(text)
-        passages[-1].lines.append(seq)
+        if not passage or passage.voice != said.voice or passage in self._withdrawn:
+            passages.append(passage := Passage(said.voice, message))
+            self._newest[said.scope] = self._parts[said.part, said.voice] = passage
+            self._add(seq, passage)
+        passage.pieces.append(text)
+        passage.lines.append(seq)
 
     def _update(self, seq: int, said: shown.ToolCall | shown.ToolUpdate) -> None:
         call = self._calls[said.id]
@@ -292,17 +297,28 @@ class Chat:
         at, before = self._position(view, line), self._position(view, first_line - 1)
         bubbles = source.newest(at, most)
         # A call that is answered here is shown, even if it has left the window.
-        ids = {source.id_of_call(call.id) for call in self._index.call_ends.at(line)}
+        ids = {
+            source.id_of_call(self._id_in(view, call)) for call in self._index.call_ends.at(line)
+        }
         late = sorted(filter(None, ids - {bubble["id"] for bubble in bubbles}))
         bubbles[:0] = filter(None, (source.bubble(id, at) for id in late))
         touched = [b for b in bubbles if at != before and b != source.bubble(b["id"], before)]
         return bubbles, touched or self._blamed(bubbles, line)
 
+    def _id_in(self, view: View, call: Call) -> str:
+        """An app may give a call an id of its own."""
+        joined = self._placed.judged.match.joined.get(call) if view != "wire" else None
+        return joined.id if joined else call.id
+
+    def _wire_id(self, bubble: Object) -> str | None:
+        call = self._placed.judged.match.call_of.get(bubble.get("call", ""))
+        return call.id if call else bubble.get("call")
+
     def _blamed(self, bubbles: list[Object], line: int) -> list[Object]:
         """Finds the bubbles that an error is about, for when its line changed none."""
         errors = [f for f in self._index.findings.at(line) if f.severity == "error"]
         if calls := {error.call_id for error in errors if error.call_id}:
-            return [bubble for bubble in bubbles if bubble.get("call") in calls]
+            return [bubble for bubble in bubbles if self._wire_id(bubble) in calls]
         begun = (
             steps[at - 1]
             for steps in (self._index.steps.values() if errors else ())
@@ -352,9 +368,10 @@ class Chat:
             bubble["line"] = self._placed.line_of(whole["seq"])
         for name in bubble.keys() & {"role", "name", "label", "tokens"}:
             bubble[name] = cut(as_shown(bubble[name]))
-        if call_id := bubble.get("call"):
+        if call_id := self._wire_id(bubble):
             bubble["outcome"] = whole.get("outcome") or self._outcome(whole, at)
-            bubble["faults"] = [finding.code for finding in self._index.faults.get(call_id, ())]
+            call = self._index.call_with(call_id, bubble.get("line"))
+            bubble["faults"] = [fault.code for fault in self._index.faults_of(call_id, call)]
             bubble["input"] = input_gist(whole.get("input"))
         if whole["role"] == "tool":
             bubble["text"] = cut(whole.get("text", ""), _RESULT_LENGTH)

@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
@@ -12,6 +12,7 @@ from hetero_lab._util.values import Object, cut
 from hetero_lab.checks.finding import Finding
 from hetero_lab.pipeline.analysis import Judged
 from hetero_lab.pipeline.verdict import Summary
+from hetero_lab.shown.vocabulary import Vocabulary
 from hetero_lab.widgets.stream import Stream
 from hetero_lab.wire.facts import MAIN, Call, Facts, HostRequest, Passage, Step, Turn
 
@@ -96,6 +97,10 @@ class PlacedRun:
     def last_line(self) -> int:
         return self.run.reading.last_lines[self.run.index] or self.first_line
 
+    def translator(self) -> Vocabulary:
+        agent = self.run.reading.agent
+        return self.run.vocabulary(agent.name or "", agent.transport)
+
     def prompt_of(self, turn: Turn) -> str | None:
         return self.run.reading.readers[self.run.index].prompt_of(turn)
 
@@ -148,15 +153,17 @@ class SessionIndex:
         self.boundaries, self.call_ends = ByLine[Step](), ByLine[Call]()
         self.turn_edges = ByLine[Turn]()
         self.findings = ByLine[Finding]()
-        self.faults: defaultdict[str | None, list[Finding]] = defaultdict(list)  # by call id
+        self._faults: defaultdict[str | None, list[Finding]] = defaultdict(list)  # by call id
         self.unanswered: list[Call] = []
         self._unended: list[Turn] = []
-        self._call_of: dict[str, Call] = {}
+        self._calls_by_id: dict[str, list[Call]] = {}
         self._cursor = FactCursor()
         for finding in summary.findings:
             self.findings.add(finding.line, finding)
+        # One finding of the summary may stand for the same fault in many calls.
+        for finding in chain(summary.findings, *(getattr(run, "unfolded", ()) for run in judged)):
             if finding.call_id and finding.severity == "error":
-                self.faults[finding.call_id].append(finding)
+                self._faults[finding.call_id].append(finding)
         self.catch_up(judged)
 
     @property
@@ -182,9 +189,8 @@ class SessionIndex:
             self._cursor = FactCursor()
             self._take_facts(placed)
             mentioned = placed.shown.announcements | placed.shown.results
-            self.joins += [
-                Join(placed, id, None) for id in mentioned if id not in placed.facts.calls
-            ]
+            known = judged.match.call_of | placed.facts.calls
+            self.joins += [Join(placed, id, None) for id in mentioned if id not in known]
 
     def _take_facts(self, placed: PlacedRun) -> None:
         for fact in self._cursor.news(placed.facts):
@@ -195,7 +201,7 @@ class SessionIndex:
                 self.unanswered.append(fact)
                 self.join_rows[fact] = len(self.joins)
                 self.joins.append(Join(placed, fact.id, fact))
-                self._call_of[fact.id] = fact
+                self._calls_by_id.setdefault(fact.id, []).append(fact)
             elif not isinstance(fact, Passage):
                 self.outline.append(fact)
                 if isinstance(fact, Step):
@@ -236,6 +242,17 @@ class SessionIndex:
         begun = bisect_right(self.runs, line, key=attrgetter("first_line"))
         return self.runs[max(begun - 1, 0)] if self.runs else None
 
+    def call_with(self, call_id: str, line: int | None = None) -> Call | None:
+        """Turns may use an id again. This is the call that has it at this line, else the first."""
+        calls = self._calls_by_id.get(call_id, [])
+        return calls[max(bisect_right(calls, line or 0, key=start_of) - 1, 0)] if calls else None
+
+    def faults_of(self, call_id: str, call: Call | None) -> list[Finding]:
+        """Returns the errors about a call, one of each code."""
+        found = self._faults.get(call_id, ())
+        own = (f for f in reversed(found) if self.call_with(call_id, f.line) is call or not call)
+        return list({finding.code: finding for finding in own}.values())
+
     def scope_name(self, scope: str) -> str:
-        call = self._call_of.get(scope) if scope != MAIN else None
+        call = self.call_with(scope) if scope != MAIN else None
         return cut((call and call.subagent) or scope, 60)

@@ -9,6 +9,7 @@ from hetero_lab._util.errors import TraceError
 from hetero_lab._util.values import Object, cut, dumps
 from hetero_lab.checks.finding import SEVERITIES
 from hetero_lab.shown import events as shown
+from hetero_lab.shown.vocabulary import Description
 from hetero_lab.widgets.chat import Chat, View, request_words
 from hetero_lab.widgets.index import PlacedRun, SessionIndex, start_of
 from hetero_lab.widgets.labels import PAGE, event_label, finding_data, page
@@ -208,15 +209,15 @@ def _chips(placed: PlacedRun, first: int, last: int) -> list[Object]:
     return chips
 
 
-def _kind(told: Any) -> object:
+def _kind(told: Description) -> object:
     return told.type, told.subtype, told.detail, told.scope
 
 
 def _event(placed: PlacedRun, seq: int) -> Object:
-    vocabulary, event = placed.run.vocabulary, placed.events[seq]
-    told = vocabulary.describe(event)
+    event = placed.events[seq]
+    told = placed.run.vocabulary.describe(event)
     name, detail = event_label(told)
-    said = list(vocabulary(placed.run.reading.agent.name or "").translate(event))
+    said = list(placed.translator().translate(event))
     tone = None
     if any(isinstance(each, shown.TurnEnd) and each.outcome == "failed" for each in said):
         tone = "error"

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from hetero_lab._util.values import Object, cut
 from hetero_lab.checks.finding import Finding
@@ -88,7 +88,7 @@ class CallsTable:
         verdict = index.summary.verdict
         self._broken_layers = {layer.layer for layer in verdict.layers if layer.errors}
         self._has_invented_calls = any(
-            not j.call and j.call_id in index.faults for j in index.joins
+            not j.call and index.faults_of(j.call_id, None) for j in index.joins
         )
         has_rows = any(placed.run.executor or placed.run.export for placed in index.runs)
         self._shown_hops = [at for at in range(len(HOPS)) if has_rows or at not in _ROW_HOPS]
@@ -161,7 +161,7 @@ class CallsTable:
         ]
         if hops[0].state == "missing" and announced and not self._has_invented_calls:
             hops[0] = hops[0]._replace(state="extra")  # the checks let an app add such a call
-        for finding in self._index.faults.get(call_id, ()):
+        for finding in self._index.faults_of(call_id, call):
             at = _hop_of(finding, answered)
             if hops[at].state != "missing":
                 note = f"{finding.code}: {cut(finding.message, 300)}"
@@ -170,9 +170,20 @@ class CallsTable:
 
 
 def _mentions(join: Join) -> tuple[At[ToolCall] | None, At[ToolResult] | None]:
-    shown = join.placed.shown
-    announced, results = shown.announcements.get(join.call_id), shown.results.get(join.call_id)
-    return announced[0] if announced else None, results[0] if results else None
+    placed, call_id, call = join
+    match, shown = placed.judged.match, placed.shown
+    if call and placed.run.finished:
+        return match.announced(call), match.result(call)
+
+    def newest(mentions: list[At[Any]]) -> At[Any] | None:
+        """The match does not know the events that have come since the last check."""
+        is_own = mentions and (not call or placed.line_of(mentions[-1].seq) >= call.line)
+        return mentions[-1] if is_own else None
+
+    return (
+        (call and match.announced(call)) or newest(shown.announcements.get(call_id, [])),
+        (call and match.result(call)) or newest(shown.results.get(call_id, [])),
+    )
 
 
 def _hop(line: object, is_due: object, otherwise: int | None, problem: str) -> Hop:
@@ -183,7 +194,9 @@ def _hop(line: object, is_due: object, otherwise: int | None, problem: str) -> H
 
 def _hop_of(finding: Finding, result_line: int | None) -> int:
     is_of_result = result_line is not None and finding.line == result_line
-    is_of_result |= any(word in finding.code for word in ("result", "outcome", "unfilled"))
+    is_of_result |= any(
+        word in finding.code for word in ("result", "outcome", "unfilled", "unclosed")
+    )
     return {"adapter": 1, "persistence": 2}.get(finding.layer, 0) + 3 * is_of_result
 
 
