@@ -13,6 +13,7 @@ from hetero_lab.sources.latest import latest_in, root_of
 from hetero_lab.sources.session import Session
 from hetero_lab.widgets.labels import page
 from hetero_lab.widgets.opened import OpenSession, as_on_disk, state_of
+from hetero_lab.wire.registry import is_event
 
 _BROKEN = "any error"
 
@@ -90,7 +91,9 @@ class Catalog:
             newest = find_sessions(latest)[-1]
             if newest.path == self._latest:
                 return None
-            in_root = {session.path: session for session in find_sessions(root_of(folder))}
+            in_root = {
+                session.path: session for session in find_sessions(root_of(folder), is_event)
+            }
         except TraceError:  # its recorder is still laying the folder out
             return None
         begun = [s for path, s in in_root.items() if self._in_root and path not in self._in_root]

@@ -161,7 +161,7 @@ class SessionIndex:
         for finding in summary.findings:
             self.findings.add(finding.line, finding)
         # One finding of the summary may stand for the same fault in many calls.
-        for finding in chain(summary.findings, *(getattr(run, "unfolded", ()) for run in judged)):
+        for finding in chain(summary.findings, *(run.unfolded for run in judged)):
             if finding.call_id and finding.severity == "error":
                 self._faults[finding.call_id].append(finding)
         self.catch_up(judged)

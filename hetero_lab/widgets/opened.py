@@ -17,7 +17,7 @@ from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.verdict import Summary
 from hetero_lab.sources.discovery import find_sessions
-from hetero_lab.sources.files import ChangedError, File, file_at
+from hetero_lab.sources.files import ChangedError, File
 from hetero_lab.sources.session import Session
 from hetero_lab.widgets.answers import Answers
 from hetero_lab.widgets.index import SessionIndex
@@ -215,8 +215,6 @@ class OpenSession:
 
 
 def as_on_disk(session: Session) -> Session:
-    if session.side_files is None:
-        return replace(session, stdout=file_at(session.path), problem=None)
     return replace(find_sessions(session.path)[0], name=session.name)
 
 
