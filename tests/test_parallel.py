@@ -186,3 +186,17 @@ def test_a_progress_bar_needs_a_terminal_and_stays_within_its_total(monkeypatch,
     with progress.progress("Reading", 100):
         progress.advance(150)
     assert "100/100" in stderr.getvalue() if is_terminal else not stderr.getvalue()
+
+
+def test_workers_see_the_same_side_files_in_every_frame(tmp_path, monkeypatch):
+    for number in range(40):
+        shutil.copytree(sample("codex-usage-limit"), tmp_path / str(number))
+    monkeypatch.setattr(parallel, "worker_count", lambda: 1)
+    monkeypatch.setattr(parallel, "_OVERHEAD", parallel.BUNDLE_BYTES)
+    with parallel.worker_pool() as pool:
+        pool.submit(exec, "import hetero_lab.pipeline.corpus").result()
+    traces = hl.load(tmp_path)
+    assert len(traces.raw)
+    for path in tmp_path.glob("*/exit.json"):
+        path.unlink()
+    assert traces.sessions["exit_code"].to_list() == [1] * 40
