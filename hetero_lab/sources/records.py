@@ -49,15 +49,6 @@ class Records:
         )
 
 
-def parse_lines(lines: list[bytes]) -> list[Object] | None:
-    """Return None unless each line is a JSON object."""
-    try:
-        values = list(map(orjson.loads, lines))
-    except orjson.JSONDecodeError:
-        return None
-    return values if set(map(type, values)) <= {dict} else None
-
-
 def parse_plain(block: bytes, first_line: int) -> tuple[Records, int] | None:
     """Parse a block in which every line is one JSON object, and count its lines."""
     lines = block.split(b"\n")
@@ -65,7 +56,11 @@ def parse_plain(block: bytes, first_line: int) -> tuple[Records, int] | None:
         lines.pop()
     if b"\r" in block:
         lines = [line.removesuffix(b"\r") for line in lines]
-    if (values := parse_lines(lines)) is None:
+    try:
+        values = list(map(orjson.loads, lines))
+    except orjson.JSONDecodeError:
+        return None
+    if set(map(type, values)) != {dict}:
         return None
     return Records(values, range(first_line, first_line + len(lines)), lines), len(lines)
 

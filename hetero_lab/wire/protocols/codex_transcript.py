@@ -185,8 +185,8 @@ class CodexTranscriptReader(TranscriptReader):
         elif kind == "reasoning":
             step = self._step(line)
             for part in objects_in(item.get("summary")) or objects_in(item.get("content")):
-                if text := as_text(part.get("text")):
-                    self._block(step, "reasoning", step, line, text)
+                if thought := as_text(part.get("text")):
+                    self._block(step, "reasoning", step, line, thought)
         elif kind in _CALLS or kind in _SERVER_CALLS:
             self._on_call(line, kind, item)
         elif kind in _OUTPUTS:
