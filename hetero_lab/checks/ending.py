@@ -68,6 +68,8 @@ def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
         if turn not in blamed and (is_early or not agrees(end.event, ending_of(turn))):
             blamed.add(turn)
             yield _spare(evidence, turn, end)
+            if agrees(end.event, ending_of(turn)) and turn.end:
+                yield from _compared(evidence, turn, turn.end, evidence.ends.of_turn.get(turn, end))
     for turn in evidence.turns:
         truth, paired = turn.end, evidence.ends.of_turn.get(turn)
         if not truth or truth.ending == "running" or turn in blamed:
@@ -88,11 +90,13 @@ def _spare(evidence: Evidence, turn: Turn, end: At[TurnEnd]) -> Finding:
         or _line_of_error(evidence, end.event)
         or evidence.line_near(end.seq)
     )
+    severity = ENDING_WRONG.severity
     if agrees(end.event, truth.ending):
+        severity = "warning" if end.event.outcome == "failed" else severity  # it fails anyway
         fault, cause = f"is shown as ended here, but goes on until line {truth.line}", "early"
     else:
         fault, cause = _shown_as(end.event), end.event.outcome
-    return _finding(evidence, turn, truth, end.event, fault, cause, line=line, hint=_RECOVERED_HINT)
+    return _finding(evidence, turn, truth, end.event, fault, cause, line, _RECOVERED_HINT, severity)
 
 
 def _compared(

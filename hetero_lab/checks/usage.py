@@ -69,7 +69,8 @@ def _shown_by_step(
             last[content.step] = lane.bubble_at(seq)
             first.setdefault(content.step, last[content.step])
     first_number = steps[0].number
-    placed = [step for step in steps if step in first]
+    # A message that the CLI made up can come before the usage of the model's own.
+    placed = [step for step in steps if step in first and step.state != "synthetic"]
     for step, following in pairwise([*placed, None]):
         assert step
         until = first[following] if following else len(lane.bubbles)
@@ -79,7 +80,8 @@ def _shown_by_step(
             continue
         if until > last[step] and not step.garbled and not (following and following.garbled):
             usages = [bubble.usage for bubble in lane.bubbles[first[step] : until] if bubble.usage]
-            yield step, usages[-1].event if usages else None
+            counted = (u for _, u in reversed(usages) if u.input_tokens or u.output_tokens)
+            yield step, next(counted, usages[-1].event if usages else None)
 
 
 def _fits_step(shown: events.Usage, step: Step) -> bool:
