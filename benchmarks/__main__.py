@@ -4,17 +4,21 @@ import argparse
 import compileall
 import os
 import platform
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import hetero_lab
-from benchmarks import browser, growth, ratios
+from benchmarks import browser, growth, jupyter, ratios
 from benchmarks.corpus import Corpora
 
-PARTS = {
+PARTS: dict[str, Callable[[Corpora], None]] = {
     "api": ratios.api,
     "commands": ratios.commands,
+    "shapes": ratios.shapes,
+    "adapter": growth.own_adapter,
+    "launch": lambda _: jupyter.launch(),
     "browser": browser.workbench,
     "scale": growth.commands,
     "calls": growth.calls,

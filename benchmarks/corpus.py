@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 import orjson
@@ -17,6 +18,8 @@ from benchmarks.peers import stdout_files
 MB = 1_000_000
 
 _WORD = re.compile(r"(?:[A-Za-z_<][\w.>-]{0,39})?")
+_AMOUNT_KEYS = ("tokens", "Tokens", "_ms", "Ms", "usd", "USD", "utilization", "At", "_delta")
+_PROSE_KEYS = ("text", "thinking")
 _MARK = b"\x00" * 6
 _ID_START = re.compile(rb'((?:msg_|toolu_|req_)\w{4}(?=\w{20})|"uuid":"|"thread_id":")\w{6}')
 _SESSION_ID_START = re.compile(rb'(?<="session_id":")\w{6}')
@@ -32,8 +35,8 @@ class Template(NamedTuple):
         return cls(folder, _ID_START.sub(lambda found: found[1] + _MARK, stdout))
 
 
-def templates(agent: str) -> list[Template]:
-    return [Template.of(folder) for folder in sorted((hl.samples() / agent).iterdir())]
+def templates(pattern: str) -> list[Template]:
+    return [Template.of(folder) for folder in sorted(hl.samples().glob(pattern))]
 
 
 def _fresh(text: bytes, number: int) -> bytes:
@@ -44,58 +47,51 @@ def _fresh_session(stdout: bytes, number: int) -> bytes:
     return _fresh(_SESSION_ID_START.sub(_MARK, stdout), number)
 
 
-def _write_sessions(root: Path, sessions: Iterable[Template]) -> Path:
-    for number, (source, stdout) in enumerate(sessions):
-        folder = root / source.parent.name / f"{source.name}-{number}"
-        folder.mkdir(parents=True)
-        for file in source.iterdir():
-            shutil.copyfile(file, folder / file.name)
-        (folder / "stdout.jsonl").write_bytes(_fresh_session(stdout, number))
-    return root
+def _varied(stdout: bytes, number: int) -> bytes:
+    """Fresh ids, other letters in all prose, and random amounts. Deltas still add up."""
+    chance = random.Random(number)
+    letters = "".join(chance.sample(ascii_lowercase, len(ascii_lowercase)))
+    cipher = str.maketrans(ascii_lowercase, letters)
 
-
-def _enough(size: int, agent: str) -> Iterator[Template]:
-    """All of an agent's samples in turn, until there are `size` bytes."""
-    written = 0
-    for template in cycle(templates(agent)):
-        if written >= size:
-            return
-        written += len(template.stdout)
-        yield template
-
-
-def write_sessions(root: Path, size: int, agent: str = "claude-code") -> Path:
-    return _write_sessions(root, _enough(size, agent))
-
-
-def write_small_sessions(root: Path, sessions: int) -> Path:
-    small = [template for template in templates("claude-code") if len(template.stdout) < MB // 10]
-    return _write_sessions(root, islice(cycle(small), sessions))
-
-
-def write_varied_sessions(root: Path, size: int) -> Path:
-    """The main corpus in a random order, with fresh ids and prose, and random amounts."""
-    chance = random.Random(0)
-
-    def varied(value: Any, key: str, salt: int) -> Any:
+    def varied(value: Any, key: str) -> Any:
         if isinstance(value, dict):
-            return {name: varied(inner, name, salt) for name, inner in value.items()}
+            return {name: varied(inner, name) for name, inner in value.items()}
         if isinstance(value, list):
-            return [varied(inner, key, salt) for inner in value]
-        if isinstance(value, str) and (key.endswith(("id", "Id")) or not _WORD.fullmatch(value)):
-            return f"{value[:-4]}{salt:04}"
-        is_amount = type(value) in (int, float) and key != "index"
+            return [varied(inner, key) for inner in value]
+        if isinstance(value, str):
+            is_prose = key in _PROSE_KEYS or not _WORD.fullmatch(value)
+            if key.endswith(("id", "Id", "type", "method")):
+                return value
+            return value.translate(cipher) if is_prose else value
+        is_amount = type(value) in (int, float) and key.endswith(_AMOUNT_KEYS)
         return value + chance.randint(0, int(value)) if is_amount and value > 0 else value
 
-    sessions = list(_enough(size, "claude-code"))
-    chance.shuffle(sessions)
-    for number, (_, stdout) in enumerate(sessions):
-        folder = root / "claude-code" / f"{number:04}"
+    events = map(orjson.loads, _fresh_session(stdout, number).splitlines())
+    return b"".join(orjson.dumps(varied(event, "")) + b"\n" for event in events)
+
+
+def _write_sessions(
+    root: Path, sessions: Iterable[Template], renew: Callable[[bytes, int], bytes] = _varied
+) -> Path:
+    for number, (source, stdout) in enumerate(sessions):
+        folder = root / source.parent.name / f"{number:05}-{source.name}"
         folder.mkdir(parents=True)
-        events = map(orjson.loads, _fresh(stdout, number).splitlines())
-        lines = (orjson.dumps(varied(event, "", number)) + b"\n" for event in events)
-        (folder / "stdout.jsonl").write_bytes(b"".join(lines))
+        for file in filter(Path.is_file, source.iterdir()):
+            shutil.copyfile(file, folder / file.name)
+        (folder / "stdout.jsonl").write_bytes(renew(stdout, number))
     return root
+
+
+def write_sessions(root: Path, size: int, pattern: str = "claude-code/*") -> Path:
+    """The matching samples in a random order, until there are `size` bytes."""
+    sessions, written = [], 0
+    for template in cycle(templates(pattern)):
+        if written >= size:
+            break
+        written += len(template.stdout)
+        sessions.append(template)
+    random.Random(0).shuffle(sessions)
+    return _write_sessions(root, sessions)
 
 
 def write_long_session(path: Path, lines: int) -> Path:
@@ -121,16 +117,15 @@ def write_huge_lines(root: Path, size: int, sessions: int) -> Path:
     grown = b"QUJD" * (size // sessions // image.stdout.count(data) // 4)
     limits = b'{"type":"rate_limit_event","rate_limit_info":{"status":"allowed"}}\n'
     stdout = image.stdout.replace(data, grown) + limits
-    return _write_sessions(root, [image._replace(stdout=stdout)] * sessions)
+    return _write_sessions(root, [image._replace(stdout=stdout)] * sessions, _fresh_session)
 
 
 _WRITERS: dict[str, Callable[[Path], Path]] = {
     "main": partial(write_sessions, size=250 * MB),
-    "varied": partial(write_varied_sessions, size=250 * MB),
     "tenth": partial(write_sessions, size=25 * MB),
     "ten-times": partial(write_sessions, size=2500 * MB),
-    "codex": partial(write_sessions, size=25 * MB, agent="codex"),
-    "small-sessions": partial(write_small_sessions, sessions=5000),
+    "codex": partial(write_sessions, size=25 * MB, pattern="codex/*"),
+    "other-agents": partial(write_sessions, size=50 * MB, pattern="other-agents/*/*"),
     "huge-lines": partial(write_huge_lines, size=250 * MB, sessions=10),
     "one-session": partial(write_long_session, lines=660_000),
     "long": partial(write_long_session, lines=5_830),
@@ -152,6 +147,6 @@ class Corpora:
         files = stdout_files(self[name])
         size = sum(file.stat().st_size for file in files)
         lines = sum(file.read_bytes().count(b"\n") for file in files)
-        sort = {"codex": "Codex ", "varied": "varied "}.get(name, "")
+        sort = {"codex": "tiny Codex ", "other-agents": "ACP, opencode, Pi and Gemini "}.get(name, "")
         sessions = f"{len(files):,} {sort}sessions" if len(files) > 1 else "one session"
         return f"{sessions} ({size / MB:,.0f} MB, {lines:,} lines)"

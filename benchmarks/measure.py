@@ -68,8 +68,8 @@ def faster(ours: float, peer: float, target: float | None = None) -> list[str]:
     return [duration(ours), duration(peer), f"{peer / ours:.1f}× faster", verdict]
 
 
-def at_most(ours: float, peer: float, target: float) -> list[str]:
-    verdict = judged(f"≤ {target:g}×", ours / peer <= target)
+def at_most(ours: float, peer: float, target: float | None) -> list[str]:
+    verdict = judged(f"≤ {target:g}×", ours / peer <= target) if target else ""
     return [duration(ours), duration(peer), f"{ours / peer:.1f}× the time", verdict]
 
 

@@ -70,6 +70,8 @@ def as_text(value: Any) -> str | None:
 
 
 def as_count(value: Any) -> int | None:
+    if type(value) is float and value.is_integer():  # JavaScript does not tell 135.0 from 135
+        value = int(value)
     return value if type(value) is int and abs(value) < 2**62 else None
 
 

@@ -125,7 +125,7 @@ def input_fault(wire: Any, shown: Any, elsewhere: Any = None) -> InputFault | No
 def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled"] | None:
     """How the shown content differs from the text of a call's result."""
     text = call.result
-    if content == text or (content and content == call.display) or not text.strip():
+    if content == text or not text.strip():
         return None
     wanted, got = plain(text), plain(content)
     if (
@@ -135,7 +135,6 @@ def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled
     ):
         return "doubled" if wanted.strip() else None
     wanted_forms = {wanted, plain(_FOR_THE_MODEL.sub("", text)), plain(_unpacked(text))}
-    wanted_forms.add(plain(call.display))
     got_forms = {got, plain(_unpacked(content))}
     if any(_holds(form, want) for want in wanted_forms if want.strip() for form in got_forms):
         return None

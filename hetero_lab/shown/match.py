@@ -60,7 +60,7 @@ class Match:
         self.call_of: dict[str, Call] = {}  # by the app's id; the latest, if turns share an id
         self.item_of: dict[str, Incident] = {}  # other items that the app shows as calls
         self._join_calls()
-        self._shown_items = {item.call_id or "" for item in self.item_of.values()}
+        self._shown_items = {item.call_id for item in self.item_of.values() if item.call_id}
         self._scope_of = self._pair_scopes()
         self._lanes = {self.scope_of(scope): lane for scope, lane in shown.lanes.items()}
         self.scopes = list(dict.fromkeys([MAIN, *self.content, *self._lanes]))
@@ -181,13 +181,9 @@ class Match:
         ]
 
     def _match_text(self, scope: str, voice: Voice, chunks: Chunks) -> TextMatch:
-        return TextMatch(chunks, self._is_optional).run(
+        return TextMatch(chunks, self._shown_items).run(
             self._passages[scope, voice], lambda: list(self._anchors(scope, voice))
         )
-
-    def _is_optional(self, passage: Passage) -> bool:
-        """Reasoning that is shown as a call is reported as an invented call, not as lost."""
-        return passage.step.state != "complete" or passage.item_id in self._shown_items
 
     def _anchors(self, scope: str, voice: Voice) -> Iterator[tuple[int, int]]:
         bubbles = {b.message_id: b.seq for b in reversed(self.lane(scope).bubbles) if b.message_id}

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class TextMatch:
     """One voice of one scope. Space between passages is the adapter's to choose."""
 
     chunks: Chunks
-    is_optional: Callable[[Passage], bool]
+    shown_as_calls: Container[str]  # the ids of items
     spans: list[Span] = field(default_factory=list)
     mismatches: list[Mismatch] = field(default_factory=list)
 
@@ -60,6 +60,10 @@ class TextMatch:
             for (first, start), (last, end) in pairwise(cuts):
                 self._walk(passages[first:last], start, end, give_up=False)
         return self
+
+    def is_optional(self, passage: Passage) -> bool:
+        """Reasoning that is shown as a call is reported as an invented call, not as lost."""
+        return passage.step.state != "complete" or passage.item_id in self.shown_as_calls
 
     def seq_at(self, offset: int) -> int:
         return self.chunks.seqs[bisect_right(self.ends, offset)]
