@@ -3,7 +3,7 @@
 import random
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import count, cycle, islice
 from pathlib import Path
@@ -147,6 +147,8 @@ class Corpora:
         files = stdout_files(self[name])
         size = sum(file.stat().st_size for file in files)
         lines = sum(file.read_bytes().count(b"\n") for file in files)
-        sort = {"codex": "tiny Codex ", "other-agents": "ACP, opencode, Pi and Gemini "}.get(name, "")
+        sort = {"codex": "tiny Codex ", "other-agents": "ACP, opencode, Pi and Gemini "}.get(
+            name, ""
+        )
         sessions = f"{len(files):,} {sort}sessions" if len(files) > 1 else "one session"
         return f"{sessions} ({size / MB:,.0f} MB, {lines:,} lines)"

@@ -8,7 +8,16 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import hetero_lab as hl
 from benchmarks.corpus import Corpora
-from benchmarks.measure import command, duration, heading, judged, race, row, seconds, time_and_memory
+from benchmarks.measure import (
+    command,
+    duration,
+    heading,
+    judged,
+    race,
+    row,
+    seconds,
+    time_and_memory,
+)
 from hetero_lab.adapters.builtin import ClaudeCodeAdapter
 from hetero_lab.adapters.contract import Event
 
@@ -87,10 +96,16 @@ def _response_of(session: Path) -> Path:
                 chunks.append({"type": f"{voice}-start", **part})
                 chunks.append({"type": f"{voice}-delta", "delta": text, **part})
             elif block["type"] == "tool_use":
-                call = {"toolCallId": block["id"], "toolName": block["name"], "input": block["input"]}
+                call = {
+                    "toolCallId": block["id"],
+                    "toolName": block["name"],
+                    "input": block["input"],
+                }
                 chunks.append({"type": "tool-input-available", **call})
             elif block["type"] == "tool_result":
-                kind, key = ("error", "errorText") if block.get("is_error") else ("available", "output")
+                kind, key = (
+                    ("error", "errorText") if block.get("is_error") else ("available", "output")
+                )
                 result = {"toolCallId": block["tool_use_id"], key: block["content"]}
                 chunks.append({"type": f"tool-output-{kind}", **result})
     path.write_text("".join(f"data: {json.dumps(c)}\n\n" for c in [*chunks, {"type": "finish"}]))

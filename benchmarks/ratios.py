@@ -13,7 +13,6 @@ from benchmarks.measure import at_most, command, faster, heading, race, row, run
 _COLUMNS = ("Work", "Peer", "Ours", "Theirs", "Ratio", "Target")
 
 
-
 class Question(NamedTuple):
     field: str
     by: str | None  # as a user writes it

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain
 
 from hetero_lab.shown.events import Subagent, Todos
+from hetero_lab.shown.likeness import plain
 from hetero_lab.shown.match import Joined, Match
 from hetero_lab.shown.turns import Ends, pair_ends, turns_of
 from hetero_lab.shown.vocabulary import Feature
@@ -83,7 +84,7 @@ class Evidence:
             stands_in = is_todo_list and not self.expresses("todo_calls")
             if content.is_optional or stands_in or content.id in self._threads_for_calls:
                 return False
-            is_open = any(bubble.call_ids for bubble in self.match.lane(scope).bubbles)
+            is_open = scope in self._scopes_with_calls
         # An app may leave a subagent's text or calls out, but not some of them.
         if scope != MAIN and not is_open and not self.expresses("subagents"):
             return False
@@ -98,6 +99,18 @@ class Evidence:
     def shown_calls(self) -> Iterator[tuple[Call, Joined]]:
         joined = self.match.joined
         return ((call, joined[call]) for call in self.calls if call in joined)
+
+    @cached_property
+    def _scopes_with_calls(self) -> set[str]:
+        return {call.step.scope for call, joined in self.shown_calls() if joined.announcements}
+
+    @cached_property
+    def cli_words(self) -> list[str]:
+        """The CLI's own warnings and errors, the longest first."""
+        facts, ends = self.match.facts, (turn.end for turn in self.turns)
+        said = [incident.detail for incident in (*facts.remarks, *facts.retries, *facts.errors)]
+        said += [end.text for end in ends if end and end.ending != "completed"]
+        return sorted({plain(text) for text in set(said) if text.strip()}, key=len, reverse=True)
 
     @cached_property
     def _reached(self) -> dict[Turn | None, int]:

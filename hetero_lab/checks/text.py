@@ -92,14 +92,10 @@ def error_echoed(evidence: Evidence) -> Iterator[Finding]:
 
 def _is_notice(evidence: Evidence, extra: str, seq: int | None) -> bool:
     """An app may show the CLI's own warnings and errors as text, and mark notices of its own."""
-    facts, said = evidence.match.facts, plain(extra)
     if seq in evidence.match.shown.notices:
         return True
-    errors = (
-        turn.end.text for turn in evidence.turns if turn.end and turn.end.ending != "completed"
-    )
-    remarks = (*(incident.detail for incident in (*facts.remarks, *facts.retries)), *errors)
-    for words in sorted({plain(remark) for remark in remarks if remark.strip()}, key=len)[::-1]:
+    said = plain(extra)
+    for words in evidence.cli_words:
         if said in words and len(said) > _NOTICE_WORDING // 4:
             return True
         said = said.replace(words[:-1], "")

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_step
@@ -35,25 +35,19 @@ def check_usage(evidence: Evidence) -> Iterator[Finding]:
         steps.setdefault(step.scope, []).append(step)
     counted: set[Turn | None] = set()  # turns whose messages show some usage
     for scope, own in steps.items():
-        shown = dict(_shown_by_step(evidence, scope, own))
-        last_of_turn = {step.turn: step for step in own if shown.get(step) and scope == MAIN}
-        for turn, step in last_of_turn.items():
-            counted.add(turn)
-            usage, wanted = shown[step], totals.get(turn)
-            # An app may show the whole turn's usage on its last message.
-            if usage and wanted and not _fits_step(usage, step):
-                is_total = not (step.usage or step.echoed) or not _turn_fault(
-                    evidence, usage, wanted
-                )
-                if is_total:
-                    yield from _turn_fault(evidence, usage, wanted)
-                    shown = {
-                        s: u
-                        for s, u in shown.items()
-                        if s.turn is not turn or (u and s is not step)
-                    }
-        for step, usage in shown.items():
-            yield from _step_fault(evidence, step, usage)
+        for turn, group in groupby(_shown_by_step(evidence, scope, own), lambda pair: pair[0].turn):
+            shown = dict(group)
+            last = next((step for step in reversed(shown) if shown[step]), None)
+            if scope == MAIN and last and (usage := shown[last]):
+                counted.add(turn)
+                # An app may show the whole turn's usage on its last message, and no other.
+                if turn in totals and not _fits_step(usage, last):
+                    faults = _turn_fault(evidence, usage, totals[turn])
+                    if not faults or not (last.usage or last.echoed):
+                        yield from faults
+                        shown = {step: u for step, u in shown.items() if u and step is not last}
+            for step, usage in shown.items():
+                yield from _step_fault(evidence, step, usage)
     yield from _check_totals(evidence, totals, counted)
 
 

@@ -21,7 +21,9 @@ _TOKEN = re.compile(r"\w+|[^\w\s\\]")
 _DECORATION = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|^[ ]*\d+[\t→]|^```+[\w-]*$|</?tool_use_error>", re.MULTILINE
 )
-_FOR_THE_MODEL = re.compile(r"<([a-z]+(?:-[a-z]+)+|usage)>.*?</\1>|^agentId: [^\n]*", re.S | re.M)
+_FOR_THE_MODEL = re.compile(
+    r"<([a-z]+(?:-[a-z]+)+|usage)>.{0,9999}?</\1>|^agentId: [^\n]*", re.S | re.M
+)
 _CUT_MARK = re.compile(r"…|\. \. \.|truncat|omit|elid|\bcut\b|\bmore\b|\bsnip|省略|截断", re.I)
 _JSON_SIGN = re.compile(r'":|"\}$|^\{"')
 _LONGEST_CUT_MARK = 300
@@ -125,7 +127,7 @@ def input_fault(wire: Any, shown: Any, elsewhere: Any = None) -> InputFault | No
 def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled"] | None:
     """How the shown content differs from the text of a call's result."""
     text = call.result
-    if content == text or not text.strip():
+    if content == text or (content and content == call.display) or not text.strip():
         return None
     wanted, got = plain(text), plain(content)
     if (
@@ -135,6 +137,7 @@ def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled
     ):
         return "doubled" if wanted.strip() else None
     wanted_forms = {wanted, plain(_FOR_THE_MODEL.sub("", text)), plain(_unpacked(text))}
+    wanted_forms.add(plain(call.display))
     got_forms = {got, plain(_unpacked(content))}
     if any(_holds(form, want) for want in wanted_forms if want.strip() for form in got_forms):
         return None
