@@ -44,7 +44,9 @@ class Assertion(NamedTuple):
         """This is laid out as Prettier would. It is None if that is not short."""
         is_list = isinstance(self.expected, list)
         is_partial = is_list and any(isinstance(item, dict) for item in self.expected)
-        start = f"expect(shown).{'toMatchObject' if is_partial else 'toEqual' if is_list else 'toBe'}("
+        start = (
+            f"expect(shown).{'toMatchObject' if is_partial else 'toEqual' if is_list else 'toBe'}("
+        )
         lines = ["const shown = events", *(f"  .{step.source}" for step in self.steps)]
         lines[-1] += ";"
         lines += _laid_out(self.expected, start, ");", 2)

@@ -172,6 +172,8 @@ class _Judge:
         self.was_stopped = self.is_indirect and evidence.ending == "interrupted"
         self.contents = Contents(shown, facts, rows, self.is_indirect, evidence.may_be_resumed)
         errors = [finding for finding in evidence.earlier if finding.severity == "error"]
+        executor = evidence.executor
+        self.process_error = executor.process_error if executor else evidence.exit.failure
         self.events_mislead = self.is_indirect and any(
             f.layer == "adapter" and f.code.startswith(("text", "step", "adapter")) for f in errors
         )
@@ -191,8 +193,7 @@ class _Judge:
         )
         self.prompt_ends = self._prompt_ends()
         self.absent_prompts = self._absent_prompts()
-        lost = evidence.executor.lost_writes if evidence.executor and not evidence.export else []
-        self.lost_writes = lost
+        self.lost_writes = executor.lost_writes if executor and not evidence.export else []
 
     def faults(self) -> Iterator[_Fault]:
         lanes = self.pairing.lanes
@@ -221,7 +222,7 @@ class _Judge:
 
     def _prompt_ends(self) -> list[int]:
         """The app starts afresh at each prompt. These events end one, with another to follow."""
-        if not self.evidence.export:
+        if not (self.evidence.export or self.shown.vocabulary.transport == "codex-app-server"):
             return []
         ends, later = self.shown.terminals, self.facts.turns[1:]
         return [seq for seq, turn in zip(ends, later, strict=False) if turn.origin == "prompt"]
@@ -231,7 +232,11 @@ class _Judge:
 
     def _absent_prompts(self) -> set[int]:
         present = {self._prompt_of(message.seq) for message in self.main if message.row}
-        return set(range(len(self.prompt_ends) + 1)) - present if present else set()
+        return (
+            set(range(len(self.prompt_ends) + 1)) - present
+            if present and self.evidence.export
+            else set()
+        )
 
     def _covered(self, lane: list[Message]) -> set[Message]:
         """These messages would have a row here, if the app had written one."""
@@ -307,7 +312,7 @@ class _Judge:
     def _may_have_failed(self) -> bool:
         evidence = self.evidence
         is_unknown = evidence.export and not evidence.exit.recorded
-        return bool(evidence.exit.failure or (is_unknown and evidence.ending != "completed"))
+        return bool(self.process_error or (is_unknown and evidence.ending != "completed"))
 
     def _wrong(
         self, row: Object, difference: Difference, seq: int, call_id: str | None = None
@@ -343,7 +348,7 @@ class _Judge:
         for message in chain(*self.pairing.lanes.values()):
             seq, row, is_last = failures.get(message), message.row, message is self.main[-1]
             if row is None:
-                is_due = seq in saved or (is_last and evidence.exit.failure)
+                is_due = seq in saved or (is_last and self.process_error)
                 if (
                     is_due
                     and not is_excused
@@ -358,8 +363,8 @@ class _Judge:
                 difference = self.contents.of_error(seq, found)
             elif is_last and found and self._may_have_failed():
                 difference = self.contents.of_error(None, found)
-            elif is_last and evidence.exit.failure:
-                difference = Difference("error", evidence.exit.failure, None)
+            elif is_last and self.process_error:
+                difference = Difference("error", self.process_error, None)
             elif found and seq is None:
                 difference = Difference("error", None, found)
             else:
@@ -590,9 +595,10 @@ class _Judge:
         evidence, terminals = self.evidence, self.shown.terminals
         if evidence.match.misplaced:
             return
-        # Without an exit record the replay assumes exit 0. A CLI that fails exits otherwise, and
-        # the app then saves the error by another route.
-        is_assumed = not evidence.exit.recorded and evidence.ending != "completed"
+        # Without an exit record, or for a CLI that stays open, the replay assumes exit 0. A CLI
+        # that fails may exit otherwise, and the app then saves the error by another route.
+        is_unknown = not evidence.exit.recorded or self.facts.stays_open
+        is_assumed = is_unknown and evidence.ending != "completed"
         for write in {write.row_id: write for write in self.lost_writes}.values():
             seq, fields = write.seq or 0, list(write.patch)
             if seq in terminals and "error" in fields and (is_assumed or self._is_made_up(seq)):

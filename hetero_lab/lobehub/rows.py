@@ -242,6 +242,8 @@ class Pairing:
             is_left_out = rows.is_page or (not rows.has_every_row and not lane[0].text)
             if not is_left_out and (thread or scope == MAIN):
                 self._claim_beside(lane[0], after.get(thread))
+            elif scope == MAIN and not any(message.row for message in lane):
+                self._claim_beside(lane[0], *(child.get((key, False)) for key in rows.prompts))
             for first, second in pairwise(lane):
                 if first.row and not second.row:
                     key = first.row["id"]

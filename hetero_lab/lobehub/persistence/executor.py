@@ -35,6 +35,7 @@ class Executor:
         self.writes, self.lost_writes = database.writes, database.lost_writes
         self.created_by = database.created_by
         self.forwarded: list[int] = []
+        self.process_error: str | None = None
         self.history = History() if history else None
 
         seed = f"msg_{first_id}"
@@ -85,6 +86,12 @@ class Executor:
                 if data.get("chunkType") != "tool_state" and not data.get("subagent"):
                     forwarded.append(seq)
             elif kind == "stream_start":
+                # Each turn of Codex's app-server is a run to the app, with its own first row.
+                if self._agent == "codex" and self._held[0] is not None and not data.get("newStep"):
+                    seqs.append(self._held[0])
+                    reduced.append(self._held[1])
+                    self._held = (None, _MADE_UP_ENDING)
+                    event = event | {"data": data | {"newStep": True}}
                 forwarded.append(seq)
                 cues.append((seq, event))
             elif kind != "tool_result" and not (
@@ -125,6 +132,7 @@ class Executor:
     def finish(self, process_error: str | None = None) -> None:
         """`process_error` is the message for a non-zero exit or a failed spawn."""
         seq, terminal = self._held
+        self.process_error = process_error
         self._writer.position = self._count - 1
         failed = terminal["type"] == "error"
         if process_error is not None:
