@@ -9,6 +9,8 @@ import pytest
 from support import errors, write_lines
 
 import hetero_lab as hl
+from hetero_lab.pipeline.catalog import CODES
+from hetero_lab.wire.registry import PROTOCOLS
 
 ADAPTERS = agent_adapters.__file__
 
@@ -402,3 +404,38 @@ def test_reads_names_a_bare_updates_paths_as_the_trace_has_them(tmp_path):
         ("never occurs", "params.update.rawInput", "params.update.raw_input"),
         ("never read", "params.update.raw_input", "params.update.rawInput"),
     ]
+
+
+def test_an_app_may_show_the_content_of_a_call_in_place_of_its_raw_output(tmp_path):
+    class Relay:
+        def adapt(self, raw):
+            return [raw]
+
+        def flush(self):
+            return []
+
+    content = [{"type": "content", "content": {"type": "text", "text": "Mug\nTeapot"}}]
+    output = {"output": "<path>a.txt</path>\n1: Mug\n2: Teapot"}
+    call = update(
+        "tool_call",
+        toolCallId="c",
+        title="read",
+        status="completed",
+        content=content,
+        rawOutput=output,
+    )
+    traces = hl.load(trace(tmp_path, "devin", [HELLO, OPENED, call, DONE]), adapter=Relay)
+    assert traces.sessions["verdict", "adapter_origin"].rows() == [("holds", "your code")]
+
+
+@pytest.mark.parametrize(
+    ("code", "ending"), [(0, "completed"), (1, "auth"), (143, "cut_off"), (None, "cut_off")]
+)
+def test_kimis_ending_comes_from_its_exit_code_and_its_log(tmp_path, code, ending):
+    trace(tmp_path, "kimi-code", [{"role": "assistant", "content": "Hi"}], exit={"code": code})
+    (tmp_path / "stderr.log").write_text("error: 401 Unauthorized\n")
+    assert hl.load(tmp_path).sessions["ending"].to_list() == [ending]
+
+
+def test_each_hint_is_for_a_finding_that_exists():
+    assert {code for protocol in PROTOCOLS for code in protocol.hints} <= CODES.keys()

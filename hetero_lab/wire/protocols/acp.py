@@ -175,7 +175,9 @@ class AcpReader(AcpLines, StepwiseReader):
                     self._facts.todo_updates.append(TodoUpdate(line, event.todos))
             elif isinstance(event, acp.Subagent):
                 step = self._step_for(line, event.parent_scope, event)
-                call = self._facts.calls.get(event.scope) or self._made_up(event.scope, step, line)
+                call = self._facts.calls.get(event.scope) or self._made_up(
+                    event.scope, "subagent", step, line
+                )
                 call.subagent = event.title or ""
                 call.details.append({"description": event.title, "prompt": event.prompt})
             elif self._decoder.is_loading:
@@ -266,7 +268,9 @@ class AcpReader(AcpLines, StepwiseReader):
         state, call = event.call, self._facts.calls.get(event.call.id)
         if call is None or event.is_new:
             if self._is_the_agents_own(state):
-                call = self._made_up(state.id, self._last_step(line, state.scope), line)
+                call = self._made_up(
+                    state.id, state.title, self._last_step(line, state.scope), line
+                )
                 if state.kind == "think":
                     self._note_compaction(line)
             else:
@@ -280,13 +284,13 @@ class AcpReader(AcpLines, StepwiseReader):
             if call.is_counted:
                 self._open_calls[call.step] -= 1
             self._answer(call, line, failed=state.status == "failed", content=state.output)
-            call.attachments = state.attachments
+            call.attachments, call.display = state.attachments, acp.text_of(state.content)
             self._on_result(line, call, state)
         elif state.has_ended and not call.result:  # the output can follow the status
             call.result = state.output
 
-    def _made_up(self, call_id: str, step: Step, line: int) -> Call:
-        call = self._new_call(call_id, None, step, line, None)
+    def _made_up(self, call_id: str, name: str | None, step: Step, line: int) -> Call:
+        call = self._new_call(call_id, name, step, line, None)
         call.is_optional, call.is_counted = True, False
         return call
 

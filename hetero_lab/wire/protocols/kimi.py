@@ -81,6 +81,6 @@ class KimiReader(StepwiseReader):
 
     def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
         """The hint for resuming is the only sign on stdout that the run came to its end."""
-        if self._facts.cli_session and not process.code:
+        if process.code == 0 or (self._facts.cli_session and not process.code):
             return Terminal(line, "completed")
         return super()._infer_end(process, stderr, line)
