@@ -215,7 +215,7 @@ def _flawed_lines(flawed: Sequence[FlawedLine]) -> Iterator[Finding]:
 
 
 def _unreadable(facts: Facts) -> Iterator[Finding]:
-    for line, kind, _ in facts.foreign_openings:
+    for line, kind, *_ in facts.foreign_openings:
         message = f"A run of another agent begins here ({kind}), and is not checked."
         hint = "Give each agent's output a file of its own."
         yield SESSION_UNREADABLE.at(line, message, hint=hint, cause="another-agent")
@@ -242,10 +242,10 @@ def _unreadable(facts: Facts) -> Iterator[Finding]:
 
 
 def _broken_joins(facts: Facts) -> Iterator[Finding]:
-    for line, _, call_id in facts.stray_results:
+    for line, _, call_id, *_ in facts.stray_results:
         message = f"This is the result of {call_id}, but no line of the run makes that call."
         yield RESULT_WITHOUT_CALL.at(line, message, call_id=call_id)
-    for line, earlier, call_id in facts.reused_ids:
+    for line, earlier, call_id, *_ in facts.reused_ids:
         message = f"The id {call_id} already belongs to the call at {earlier}."
         yield CALL_ID_REUSED.at(line, message, call_id=call_id)
 
@@ -314,7 +314,7 @@ def _no_ending(
         else:
             cause, awaited = "model", "the model"
         message = _unended(name, awaited, facts, exit if is_last else Exit())
-        hint = _HOST_HINT if cause == "host" else None
+        hint = _HOST_HINT if cause == "host" else NO_ENDING.hint
         yield NO_ENDING.at(line, message, call_id=call_id, hint=hint, cause=cause)
 
 
@@ -374,7 +374,7 @@ def _ending_contradicts(facts: Facts, exit: Exit) -> Iterator[Finding]:
 def _error_recovered(facts: Facts) -> Iterator[Finding]:
     turns = iter(facts.turns)
     turn = next(turns, None)
-    for line, detail, _ in sorted([*facts.retries, *facts.errors], key=lambda error: error.line):
+    for line, detail, *_ in sorted([*facts.retries, *facts.errors], key=lambda error: error.line):
         while turn and turn.last_line < line:
             turn = next(turns, None)
         if turn and turn.end and turn.end.ending == "completed":

@@ -53,6 +53,7 @@ class Terminal(NamedTuple):
     first_said: int | None = None  # an earlier error line with the same text
     status: int | None = None  # HTTP
     cost_usd: float | None = None  # of this turn alone
+    resets_at: int | None = None  # when a usage limit ends, in seconds since 1970
 
 
 @dataclass(slots=True, eq=False)
@@ -184,6 +185,8 @@ class Incident(NamedTuple):
     line: int
     detail: str
     call_id: str | None = None
+    attempt: int | None = None  # of a retry, where a field gives it
+    status: int | None = None  # HTTP, likewise
 
 
 class Notice(NamedTuple):

@@ -129,7 +129,8 @@ class ClaudeTurns(ClaudeLines):
             self._is_compacting |= value.get("status") == "compacting"
         elif subtype == "api_retry":
             cause = value.get("error_status") or value.get("error") or "unknown cause"
-            facts.retries.append(Incident(line, f"api_retry ({str(cause)[:80]})"))
+            numbers = (as_count(value.get(key)) for key in ("attempt", "error_status"))
+            facts.retries.append(Incident(line, f"api_retry ({str(cause)[:80]})", None, *numbers))
             if facts.turns and value.get("usage_limit"):
                 facts.turns[-1].waits_for = "a usage limit to reset"
         elif subtype == "task_started" and (call_id := as_text(value.get("tool_use_id"))):
@@ -395,6 +396,8 @@ class ClaudeTurns(ClaudeLines):
             return terminal._replace(ending="interrupted", text=text)
         reasons = (_REASONS.get(as_text(result.get(key))) for key in _REASON_KEYS)
         ending = next(filter(None, reasons), None) or self._cause(result, text, status)
+        if ending == "usage_limit" and self._rate_limit.get("status") == "rejected":
+            terminal = terminal._replace(resets_at=as_count(self._rate_limit.get("resetsAt")))
         return terminal._replace(ending=ending, text=text or reason or "", status=status)
 
     def _is_unexplained(self, failure: Terminal) -> bool:

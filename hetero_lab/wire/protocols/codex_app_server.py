@@ -480,8 +480,8 @@ class AppServerReader(ItemReader, JsonRpcReader):
         if thread is not self._main:
             self._facts.remarks.append(Incident(line, failure.text))
         elif params.get("willRetry"):
-            self._facts.retries.append(Incident(line, failure.text))
             self._status = failure_of(line, error, None).status
+            self._facts.retries.append(Incident(line, failure.text, status=self._status))
         elif self._in_turn or not self._facts.turns:
             self._end_turn(failure)
 
