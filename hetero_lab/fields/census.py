@@ -14,7 +14,7 @@ from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.values import well_formed
 from hetero_lab.fields.layout import Layout, Parts
 from hetero_lab.fields.paths import FieldPath, label, last_key, show
-from hetero_lab.fields.tally import Folds, Tallies, Tally, survey
+from hetero_lab.fields.tally import PART_SPAN, Folds, Tallies, Tally, survey
 from hetero_lab.pipeline.frames import frame_of_rows
 
 _COMMON_VALUES = 5
@@ -59,8 +59,8 @@ class Census:
                 most_common_first(found.types),
                 most_common_first(found.kinds),
                 None if (values := found.values) is None else len(values),
-                [label(cell) for cell in most_common_first(values or Counter())[:_COMMON_VALUES]],
-                *self.layout.place(*found.first),
+                [label(cell) for cell in most_common_first(values or {})[:_COMMON_VALUES]],
+                *self.layout.place(*divmod(found.first, PART_SPAN)),
             )
             for path, found in self.paths.items()
         ]
@@ -86,7 +86,7 @@ class Census:
         return message
 
 
-def most_common_first(counts: Counter[str]) -> list[str]:
+def most_common_first(counts: dict[str, int]) -> list[str]:
     return [well_formed(key) for key in sorted(counts, key=lambda key: (-counts[key], key))]
 
 
@@ -169,8 +169,8 @@ def _only_in(having: Census, lacking: Census) -> Iterator[Difference]:
                 show(path),
                 name,
                 tally.types[name],
-                tally.types.total(),
-                there.types.total(),
+                sum(tally.types.values()),
+                sum(there.types.values()),
             )
         if tally.values is not None and there.values is not None:
             for value in set(states_of(path, tally)) - there.values.keys():
@@ -189,4 +189,4 @@ def _comparable(census: Census, path: FieldPath, kinds: set[str]) -> int:
     if len(path) == 1:
         return sum(census.kinds[kind] for kind in kinds)
     parent = census.paths.get(path[:-1])
-    return sum(parent.kinds[kind] for kind in kinds) if parent else 0
+    return sum(parent.kinds.get(kind, 0) for kind in kinds) if parent else 0

@@ -11,18 +11,20 @@ from typing import Any, NamedTuple
 
 from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.limits import MIB
-from hetero_lab._util.values import Object, dumps
+from hetero_lab._util.values import dumps
 from hetero_lab.fields.paths import FieldPath, Wildcard
 from hetero_lab.fields.projection import Extent, Part
 from hetero_lab.sources.records import RecordReader, parse_plain
 from hetero_lab.wire.kinds import kind_of, type_and_subtype
 
-Position = tuple[int, int]  # the number of a part of the input, and of a record in that part
+Position = int  # of a record: the number of its part times PART_SPAN, plus its index in that part
+PART_SPAN = 1 << 36
 
 _MOST_VALUES = 200  # beyond which a path's values are not counted
 _LONGEST_VALUE = 200
 _MOST_KEYS = 100  # beyond which an object is a map
-_BATCH_BYTES = MIB  # enough for long columns, little enough for the processor's cache
+_BATCH = 200  # records of one kind: more would leave the processor's cache before they are counted
+_MOST_HELD = 4 * MIB
 _JSON_TYPES = {
     dict: "object",
     list: "array",
@@ -88,14 +90,15 @@ class Tally:
     """A tally holds the counts of one path."""
 
     first: Position  # of the first record that has it
-    kinds: Counter[str] = field(default_factory=Counter)
-    types: Counter[str] = field(default_factory=Counter)
+    # Plain dicts, as thousands of Counters take long to make and to merge.
+    kinds: dict[str, int]
+    types: dict[str, int]
     # By type, as True equals 1. None once there are too many, or one is too long.
-    scalars: dict[type, dict[Any, int]] | None = field(default_factory=dict)
+    scalars: dict[type, dict[Any, int]] | None
 
     @property
     def events(self) -> int:
-        return self.kinds.total()
+        return sum(self.kinds.values())
 
     @property
     def values(self) -> Counter[str] | None:
@@ -106,8 +109,8 @@ class Tally:
 
     def merge(self, other: "Tally") -> None:
         self.first = min(self.first, other.first)
-        self.kinds.update(other.kinds)
-        self.types.update(other.types)
+        _add(self.kinds, other.kinds)
+        _add(self.types, other.types)
         if other.scalars is None:
             self.scalars = None
         for of_type, counts in (other.scalars or {}).items():
@@ -121,13 +124,17 @@ class Tally:
         if len(values) > _MOST_VALUES:
             self.scalars = None
             return
-        for value, times in values.items():
-            counts[value] = counts.get(value, 0) + times
+        _add(counts, values)
         if len(counts) > known and (
             sum(map(len, self.scalars.values())) > _MOST_VALUES
             or (of_type is str and max(map(len, counts)) > _LONGEST_VALUE)
         ):
             self.scalars = None
+
+
+def _add(counts: dict[Any, int], more: dict[Any, int]) -> None:
+    for key, times in more.items():
+        counts[key] = counts.get(key, 0) + times
 
 
 class _Values(NamedTuple):
@@ -139,6 +146,9 @@ class _Values(NamedTuple):
     def where(self, mask: Iterable[bool]) -> "_Values":
         mask = list(mask)
         return _Values(list(compress(self.values, mask)), list(compress(self.owners, mask)))
+
+    def of_type(self, wanted: type) -> "_Values":
+        return self.where(map(is_, map(type, self.values), repeat(wanted)))
 
     def elements(self) -> "_Values":
         owners = map(repeat, self.owners, map(len, self.values))
@@ -154,17 +164,11 @@ class Tallies:
     paths: dict[FieldPath, Tally] = field(default_factory=dict)
     kinds: Counter[str] = field(default_factory=Counter)
 
-    def add(self, records: Iterable[tuple[Object | None, Position]]) -> None:
-        by_kind: defaultdict[object, _Values] = defaultdict(lambda: _Values([], []))
-        for record, position in records:
-            if record is not None:
-                values, owners = by_kind[type_and_subtype(record)]
-                values.append(record)
-                owners.append(position)
-        for column in by_kind.values():
-            kind = kind_of(column.values[0])
-            self.kinds[kind] += len(column.values)
-            self._descend(kind, (), column, False)
+    def add(self, records: _Values) -> None:
+        """The records are all of one kind."""
+        kind = kind_of(records.values[0])
+        self.kinds[kind] += len(records.values)
+        self._descend(kind, (), records, False)
 
     def merge(self, other: "Tallies") -> None:
         self.maps |= other.maps
@@ -178,19 +182,16 @@ class Tallies:
         values, owners = column
         tally = self.paths.get(path)
         if tally is None:
-            tally = self.paths[path] = Tally(owners[0])
+            tally = self.paths[path] = Tally(owners[0], {}, {}, {})
         elif owners[0] < tally.first:
             tally.first = owners[0]
         events = len(set(owners)) if plural else len(owners)
-        tally.kinds[kind] += events
-        types = list(map(type, values))
-        if types.count(types[0]) == len(types):
-            groups = {types[0]: column}
-        else:
-            groups = {t: column.where(map(is_, types, repeat(t))) for t in {*types}}
-        for of_type, group in groups.items():
-            values = group.values
-            tally.types[_JSON_TYPES[of_type]] += len(values)
+        tally.kinds[kind] = tally.kinds.get(kind, 0) + events
+        types = set(map(type, values))
+        for of_type in types:
+            group = column.of_type(of_type) if len(types) > 1 else column
+            values, name = group.values, _JSON_TYPES[of_type]
+            tally.types[name] = tally.types.get(name, 0) + len(values)
             if of_type is dict:
                 self._descend(kind, path, group, plural)
             elif of_type is list:
@@ -202,6 +203,8 @@ class Tallies:
                 tally.count(of_type, Counter(map(itemgetter(0), set(zip(*group, strict=True)))))
             elif values[0] == values[-1] and values.count(values[0]) == len(values):
                 tally.count(of_type, {values[0]: len(values)})
+            elif len(set(values[: _MOST_VALUES + 1])) > _MOST_VALUES:  # ids, seen at a glance
+                tally.scalars = None
             else:
                 tally.count(of_type, Counter(values))
 
@@ -243,20 +246,28 @@ class Survey(NamedTuple):
 
 def survey(folds: Folds, parts: list[Part]) -> Survey:
     found = Survey(Tallies(set(folds.maps), folds.mixed), [], [])
-    batch: list[tuple[Object | None, Position]] = []
-    size = 0
+    by_kind: defaultdict[object, _Values] = defaultdict(lambda: _Values([], []))
+    held = 0
+
+    def count(least: int) -> None:
+        for kind in [kind for kind, records in by_kind.items() if len(records.values) >= least]:
+            found.tallies.add(by_kind.pop(kind))
+
     for part in parts:
-        reader, lines, done = RecordReader(), [], 0
+        reader, lines, position = RecordReader(), [], part.number * PART_SPAN
         try:
             for records in reader.read_all(part.file, parse_plain):
-                numbers = range(done, done := done + len(records))
-                batch += zip(records.values, zip(repeat(part.number), numbers), strict=True)
+                for owner, record in enumerate(records.values, position):
+                    if record is not None:
+                        values, owners = by_kind[type_and_subtype(record)]
+                        values.append(record)
+                        owners.append(owner)
+                position, held = position + len(records), held + records.size
                 lines.append(records.lines)
-                if (size := size + records.size) >= _BATCH_BYTES:
-                    found.tallies.add(batch)
-                    batch, size = [], 0
+                count(_BATCH if held < _MOST_HELD else 1)
+                held %= _MOST_HELD
         except UnreadableError as error:
             found.problems.append((part.number, str(error)))
         found.extents.append(Extent(part.session, lines, reader.lines, reader.torn))
-    found.tallies.add(batch)
+    count(1)
     return found

@@ -1,5 +1,6 @@
 """This module gives the field explorer its tables, and the Python calls that make them."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -144,14 +145,11 @@ def _spelling(corpus: Corpus) -> str:
 
 
 def _loading(corpus: Corpus) -> str:
-    options = corpus.options
-    if not options.paths:  # the widget has followed a live trace
-        return f"hl.load({[session.path for session in corpus.sessions]!r})"
-    paths = (
-        [*map(str, options.paths)]
-        if isinstance(options.paths, list | tuple)
-        else str(options.paths)
-    )
-    agent = f", agent={options.agent!r}" if options.agent else ""
-    names = [session.name for session in corpus.sessions]
-    return f"hl.load({paths!r}{agent})" + (f"[{names!r}]" if corpus._only else "")
+    given, files = corpus.options.paths or [], [session.path for session in corpus.sessions]
+    paths = [os.fspath(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
+    chosen = f"[{[session.name for session in corpus.sessions]!r}]" if corpus._only else ""
+    roots = tuple(map(os.path.abspath, paths))
+    if not all(file.startswith(roots) for file in files):  # Latest has added sessions
+        paths, chosen = files, ""
+    agent = f", agent={corpus.options.agent!r}" if corpus.options.agent else ""
+    return f"hl.load({paths[0] if len(paths) == 1 else paths!r}{agent}){chosen}"
