@@ -209,7 +209,7 @@ def test_lines_behind_takes_a_value_or_its_label(samples):
         (pl.col("subtype").is_in(["success", "eror"]), "'eror' never occurs at subtype"),
         ("ARRAY_CONTAINS(message.content[].type, 'tooluse')", "Its values are 'tool_use'"),
         ("api_error_status = 492", "492 never occurs at api_error_status. Its values are .*429"),
-        ("@agent = 'claude'", "at @agent. Its values are 'claude-code'"),
+        ("@agent = 'claude'", "at @agent. Its values are .*'claude-code'"),
         ("@scope = 'mian'", "at @scope. Its values are 'main'"),
         ("@cli_version = '0'", "'0' never occurs at @cli_version"),
         ("num_turns > 1000000", "The rule never fires"),
