@@ -426,3 +426,33 @@ def test_an_adapter_that_hides_the_failure_of_the_first_turn(tmp_path):
     trace = write_lines(tmp_path / "t.jsonl", lines)
     assert errors(hl.load(trace)) == []
     assert errors(hl.load(trace, adapter=Hides)) == [("ending-wrong", 2)]
+
+
+def test_a_buffer_that_is_never_emptied(judge):
+    events, so_far = unified_events("codex-shell-steps"), ""
+    for event in filter(is_result, events):
+        event["data"]["content"] = so_far = so_far + event["data"]["content"]
+    assert {code for code, _ in errors(judge("codex-shell-steps", events))} == {"tool-result-wrong"}
+
+
+@pytest.mark.parametrize(
+    ("shown", "is_fair"),
+    [
+        ({"command": "cat  'My File.txt'", "cwd": "/tmp"}, True),
+        ({"cmd": "cat 'My File.txt'"}, True),
+        ({"command": "cat 'My Fi…"}, True),
+        ({"command": "cat 'My Fi"}, False),
+        ({"command": "cat 'my file.txt'"}, False),
+        ({"command": "cat 'My File.txt' && rm -rf /"}, False),
+        ({"command": "c…"}, False),
+        ({"command": "ls", "was": "cat 'My File.txt'"}, False),
+    ],
+)
+def test_an_input_may_be_reformatted_but_not_changed(tmp_path, shown, is_fair):
+    class App(ClaudeCodeAdapter):
+        def adapt(self, raw):
+            return super().adapt(assistant("m", tool_use("a", **shown)) if raw == call else raw)
+
+    call = assistant("m", tool_use("a", command="cat 'My File.txt'"))
+    trace = write_lines(tmp_path / "t.jsonl", [init(), call, tool_result("a"), result()])
+    assert errors(hl.load(trace, adapter=App)) == ([] if is_fair else [("tool-call-wrong", 2)])

@@ -7,7 +7,7 @@ from hetero_lab._util.values import dumps, excerpt
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_call, name_step
 from hetero_lab.shown.chat import Bubble
-from hetero_lab.shown.events import Request, Session, Subagent
+from hetero_lab.shown.events import Flaw, Request, Session, Subagent
 from hetero_lab.shown.likeness import carries
 from hetero_lab.wire.facts import MAIN, Step
 
@@ -29,8 +29,18 @@ METADATA_LOST = Code(
     "Pass it on as soon as the wire has it.",
 )
 
+EVENT_FLAWED = Code(
+    "event-flawed",
+    "adapter",
+    "warning",
+    "An event breaks a rule of the app's own vocabulary, or disagrees with another of its events.",
+    "Find the event at this line in t.adapted.",
+)
+
 
 def check_metadata(evidence: Evidence) -> Iterator[Finding]:
+    for seq, flaw in evidence.match.shown.all(Flaw):
+        yield EVENT_FLAWED.at(evidence.line_near(seq), flaw.message, cause=flaw.cause)
     yield from _session(evidence)
     yield from _messages(evidence)
     yield from _subagents(evidence)

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
+from operator import attrgetter
 
 from hetero_lab._util.values import as_text, cut, dumps, excerpt
 from hetero_lab.checks.evidence import Evidence
@@ -266,6 +268,7 @@ def tool_result_lost(evidence: Evidence) -> Iterator[Finding]:
 
 def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
     owners: dict[str, Call] = {}
+    before: dict[Call, Call] = {}  # the call that was answered just before each
     for call, joined in evidence.shown_calls():
         if not joined.results or not call.result_line or not call.firm_outcome:
             continue
@@ -275,7 +278,11 @@ def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
         if content == call.result and (content or not call.attachments):
             continue
         owners = owners or {other.result: other for other in evidence.calls if other.result.strip()}
+        answered = (other for other in owners.values() if other.result_line)
+        before = before or {b: a for a, b in pairwise(sorted(answered, key=attrgetter("result_line")))}
         other = owners.get(content) if isinstance(content, str) else None
+        if isinstance(content, str) and call in before and _has_both(content, before[call], call):
+            other = before[call]
         said = f"The {name_call(call)} returned {excerpt(call.result_summary)}"
         if is_empty(content):
             if call.result_summary.strip() in ("", (as_text(content) or "").strip()):
@@ -297,6 +304,12 @@ def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
             expected=call.result,
             found=content,
         )
+
+
+def _has_both(content: str, earlier: Call, call: Call) -> bool:
+    """A buffer that is never emptied gives each result with those before it."""
+    head, found, _ = content.rpartition(call.result.strip() or content)
+    return bool(found) and head.rstrip().endswith(earlier.result.strip())
 
 
 def tool_details_wrong(evidence: Evidence) -> Iterator[Finding]:

@@ -117,7 +117,7 @@ class LobeHub(Vocabulary):
             return _metadata(data, scope)
         if kind == "stream_retry":
             statuses = (as_count(data.get(key)) for key in _STATUS_KEYS)
-            return (shown.Retry(next(filter(None, statuses), None)),)
+            return (shown.Retry(next(filter(None, statuses), None), as_count(data.get("attempt"))),)
         if kind == "agent_intervention_request":
             return (shown.Request(call_id),)
         if scope != MAIN:
@@ -128,7 +128,7 @@ class LobeHub(Vocabulary):
         if kind == "agent_runtime_end":
             stopped = data.get("reason") == "interrupted"
             return (shown.TurnEnd("stopped" if stopped else "completed"),)
-        return (self._failure(data),) if kind == "error" else ()
+        return self._failure(data) if kind == "error" else ()
 
     def _start(self, data: Object) -> Iterator[shown.ShownEvent]:
         opens, signal = truthy(data.get("newStep")), as_object(data.get("externalSignal"))
@@ -174,19 +174,17 @@ class LobeHub(Vocabulary):
         """The list is cumulative, so only its new and changed entries say anything."""
         before = self._listed.get(scope, []) if message_id == self._message_ids.get(scope) else []
         self._listed[scope] = listed
-        return [
-            shown.ToolCall(
-                call_id,
-                as_text(payload.get("apiName")) or "",
-                parsed_or_text(as_text(payload.get("arguments")) or "{}"),
-                scope,
-                message_id,
-            )
-            for payload in objects_in(
-                listed[len(before) :] if listed[: len(before)] == before else listed
-            )
-            if (call_id := as_text(payload.get("id")))
-        ]
+        said: list[shown.ShownEvent] = []
+        is_longer = listed[: len(before)] == before
+        for payload in objects_in(listed[len(before) :] if is_longer else listed):
+            if call_id := as_text(payload.get("id")):
+                name = as_text(payload.get("apiName")) or ""
+                given = parsed_or_text(as_text(payload.get("arguments")) or "{}")
+                said.append(shown.ToolCall(call_id, name, given, scope, message_id))
+        if not is_longer and (gone := _ids(before) - _ids(listed)):
+            message = f"toolsCalling no longer lists {min(gone)}, so that call vanishes from view."
+            said.append(shown.Flaw(message, "call list"))
+        return said
 
     def _tool_state(self, data: Object) -> Iterable[shown.ShownEvent]:
         """The app drops a snapshot that is invalid or stale."""
@@ -198,18 +196,27 @@ class LobeHub(Vocabulary):
         self._snapshots[call_id] = number
         return _todos(data, call_id)
 
-    def _failure(self, data: Object) -> shown.TurnEnd:
+    def _failure(self, data: Object) -> Iterator[shown.ShownEvent]:
         code, message = as_text(data.get("code")), as_text(data.get("message")) or ""
+        if code in self.guides and data.get("agentType") != self.agent and self.agent:
+            given = dumps(data.get("agentType"))
+            yield shown.Flaw(f"The {code} guide needs agentType {self.agent}, not {given}.", "guide")
         if code not in self.guides and auth_guide_applies(self.agent, message):
             code = "auth_required"  # the app itself knows these words
         if code == "auth_required":  # its card has words of its own, and quotes the CLI's
             message = as_text(data.get("stderr")) or message
         keeps_echo = not truthy(data.get("clearEchoedContent"))
-        return shown.TurnEnd("failed", message, code, self.guides.get(code or "", ()), keeps_echo)
+        causes = self.guides.get(code or "", ())
+        resets_at = as_count(as_object(data.get("rateLimitInfo")).get("resetsAt"))
+        yield shown.TurnEnd("failed", message, code, causes, keeps_echo, resets_at)
 
 
 def _scope(data: Object) -> str:
     return as_text(as_object(data.get("subagent")).get("parentToolCallId")) or MAIN
+
+
+def _ids(listed: list[Any]) -> set[str]:
+    return set(filter(None, (as_text(payload.get("id")) for payload in objects_in(listed))))
 
 
 def _todos(data: Object, call_id: str) -> tuple[shown.Todos, ...]:

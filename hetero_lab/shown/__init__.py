@@ -4,6 +4,7 @@ A vocabulary translates the app's events into these, and the checks compare them
 """
 
 from hetero_lab.shown.events import (
+    Flaw,
     MessageStart,
     Request,
     Retry,
@@ -22,6 +23,7 @@ from hetero_lab.shown.events import (
 )
 
 __all__ = [
+    "Flaw",
     "MessageStart",
     "Request",
     "Retry",

@@ -127,12 +127,20 @@ class Retry(ShownEvent):
     """The app says that the CLI is trying again."""
 
     status: int | None = None
+    attempt: int | None = None
 
 
 class Request(ShownEvent):
     """The app asks its user for a permission or an answer."""
 
     call_id: str | None = None
+
+
+class Flaw(ShownEvent):
+    """An event breaks a rule of its own vocabulary, whatever the wire says."""
+
+    message: str
+    cause: str  # the same for like flaws
 
 
 class TurnEnd(ShownEvent):
@@ -143,3 +151,4 @@ class TurnEnd(ShownEvent):
     code: str | None = None  # the app's own word for it
     causes: Sequence[Ending] = ()  # the endings that this code is right for, if it names any
     repeats_text: bool = False  # the app keeps text that says the same above it
+    resets_at: int | None = None  # for a usage limit, in seconds since 1970

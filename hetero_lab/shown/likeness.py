@@ -24,9 +24,12 @@ _DECORATION = re.compile(
 _FOR_THE_MODEL = re.compile(
     r"<([a-z]+(?:-[a-z]+)+|usage)>.{0,9999}?</\1>|^agentId: [^\n]*", re.S | re.M
 )
-_CUT_MARK = re.compile(r"…|\. \. \.|truncat|omit|elid|\bcut\b|\bmore\b|\bsnip|省略|截断", re.I)
+_CUT_WORD = re.compile(r"truncat|omit|elid|\bsnip|省略|截断", re.I)
+_CUT_MARK = re.compile(rf"{_CUT_WORD.pattern}|…|\. \. \.|\bcut\b|\bmore\b", re.I)
 _JSON_SIGN = re.compile(r'":|"\}$|^\{"')
 _LONGEST_CUT_MARK = 300
+_LONGEST_DOTTED_MARK = 60
+_LEAST_KEPT = 8
 _TELLING_LENGTH = 24
 _EMPTY = ("", '""', "[]", "{}", "null", "undefined", "[object Object]")
 _LABELS = ("kind", "type")  # an app may have its own words for these
@@ -72,8 +75,12 @@ def leaves(value: Any) -> Iterator[tuple[Place, Leaf]]:
 def plain(value: Any) -> str:
     """Words and signs with one space around each, so that layout does not count."""
     if not isinstance(value, str):
-        value = "\n".join(str(leaf) for _, leaf in leaves(value))
+        value = "\n".join(_written(leaf) for _, leaf in leaves(value))
     return f" {' '.join(_TOKEN.findall(_DECORATION.sub('', value)))} "
+
+
+def _written(leaf: Leaf) -> str:
+    return leaf if isinstance(leaf, str) else dumps(leaf)
 
 
 def is_empty(content: Any) -> bool:
@@ -116,9 +123,9 @@ def input_fault(wire: Any, shown: Any, elsewhere: Any = None) -> InputFault | No
             continue
         name = ".".join(map(str, place))
         if found is not None and found != "":
-            if not _is_same(str(leaf), str(found)):
+            if not _is_same(_written(leaf), _written(found)):
                 return InputFault(name, leaf, found, False)
-        elif leaf and not any(_holds(everything, plain(form)) for form in _forms(str(leaf))):
+        elif leaf and not any(_holds(everything, plain(form)) for form in _forms(_written(leaf))):
             is_minor = bool(given) and (key in _ASIDES or not isinstance(leaf, str))
             faults.append(InputFault(name, leaf, None, is_minor))
     return min(faults, key=lambda fault: fault.is_minor, default=None)
@@ -162,7 +169,7 @@ def copy_fault(call: Call, data: Any) -> InputFault | None:
         if (
             right
             and leaf not in right
-            and not any(_is_same(str(v), str(leaf)) for v in right[:_MOST_TRIED])
+            and not any(_is_same(_written(v), _written(leaf)) for v in right[:_MOST_TRIED])
         ):
             return InputFault(key, right[-1], leaf, True)
     return None
@@ -201,8 +208,8 @@ def _forms(text: str) -> Iterator[str]:
 def _is_same(wire: str, shown: str) -> bool:
     if wire.startswith("/") and wire.endswith("/" + shown.removeprefix("./").removeprefix("~/")):
         return True  # a shorter way to write the path
-    got = plain(shown).lower()
-    wanted = [plain(form).lower() for form in _forms(wire)]
+    got = plain(shown)
+    wanted = [plain(form) for form in _forms(wire)]
     return any(got == want or _is_marked_cut(got, want) for want in wanted)
 
 
@@ -218,7 +225,9 @@ def _is_marked_cut(got: str, wanted: str) -> bool:
     head = shared_start(got, wanted)
     tail = shared_start(got[head:][::-1], wanted[head:][::-1])
     mark = got[head : len(got) - tail]
-    is_cut = 2 < head + tail < len(wanted) - 1
+    if not mark or not min(_LEAST_KEPT, len(wanted) // 3) + 2 <= head + tail < len(wanted) - 1:
+        return False
     # The mark may begin with characters that the text has too.
     around = got[max(head - 4, 0) : len(got) - tail + 4]
-    return is_cut and 0 < len(mark) <= _LONGEST_CUT_MARK and bool(_CUT_MARK.search(around))
+    longest = _LONGEST_CUT_MARK if _CUT_WORD.search(around) else _LONGEST_DOTTED_MARK
+    return len(mark) <= longest and bool(_CUT_MARK.search(around))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import ClassVar
 
-from hetero_lab._util.values import Object, as_object, as_text
+from hetero_lab._util.values import Object, as_object, as_text, parsed_or_text
 from hetero_lab.shown import events as shown
 from hetero_lab.shown.vocabulary import Description, Vocabulary
 from hetero_lab.wire.facts import MAIN, Ending, Voice
@@ -45,6 +45,7 @@ class AiSdk(Vocabulary):
         self._has_ended = False
         self._parts: dict[tuple[Voice, str | None], int] = {}  # the open ones
         self._calls: set[str] = set()
+        self._inputs: dict[str, list[str]] = {}
         self._awaited: set[str] = set()  # the calls that wait for an approval
 
     @classmethod
@@ -99,6 +100,11 @@ class AiSdk(Vocabulary):
             else:
                 self._calls.add(call_id)
                 yield shown.ToolCall(call_id, name, given, _scope(event))
+            streamed = "".join(self._inputs.pop(call_id, ()))
+            if streamed.startswith("{") and given is not None and isinstance(parsed_or_text(streamed), str):
+                yield shown.Flaw(f"The input deltas of {call_id} do not add up to JSON.", "deltas")
+        elif stage == "input-delta":
+            self._inputs.setdefault(call_id, []).append(as_text(event.get("inputTextDelta")) or "")
         elif stage == "approval-request":
             self._awaited.add(call_id)
             yield shown.Request(call_id)
