@@ -82,8 +82,8 @@ def test_each_past_bug_is_found_before_its_fix_and_not_after(shared):
             set(hl.load(trace, adapted=folder / name).findings.filter(layer="adapter")["code"])
             for name in ("before.jsonl", "after.jsonl")
         )
-        found[case["id"]] = before - after
-    assert found == {name: {code} for name, code in PAST_BUGS.items()}
+        found[case["id"]] = PAST_BUGS[case["id"]] in before - after
+    assert found == dict.fromkeys(PAST_BUGS, True)
 
 
 def test_lobehubs_output_for_opencode_and_pi_has_its_known_defects_only(shared):

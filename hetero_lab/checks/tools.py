@@ -279,7 +279,9 @@ def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
             continue
         owners = owners or {other.result: other for other in evidence.calls if other.result.strip()}
         answered = (other for other in owners.values() if other.result_line)
-        before = before or {b: a for a, b in pairwise(sorted(answered, key=attrgetter("result_line")))}
+        before = before or {
+            b: a for a, b in pairwise(sorted(answered, key=attrgetter("result_line")))
+        }
         other = owners.get(content) if isinstance(content, str) else None
         if isinstance(content, str) and call in before and _has_both(content, before[call], call):
             other = before[call]

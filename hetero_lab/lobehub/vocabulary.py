@@ -10,6 +10,7 @@ from hetero_lab._util.values import (
     as_list,
     as_object,
     as_text,
+    dumps,
     objects_in,
     parsed_or_text,
 )
@@ -72,8 +73,8 @@ class LobeHub(Vocabulary):
             self.expresses |= {"one_end"}
         elif transport or agent not in _CLAUDE_FAMILY:
             self.expresses -= {"subagents", "ids", "wake_ups"}
-        self._listed: dict[str, list[Any]] = {}  # the calls of each scope's current message
-        self._message_ids: dict[str, str | None] = {}
+        self._listed: dict[tuple[str, str | None], list[Any]] = {}  # by scope and message
+        self._threads: set[str] = set()
         self._snapshots: dict[str, int] = {}
         self._has_ended = False
 
@@ -136,7 +137,7 @@ class LobeHub(Vocabulary):
         opens |= self._has_ended and self.transport == "codex-app-server"
         self._has_ended = False
         if opens:
-            self._listed.pop(MAIN, None)
+            self._listed.pop((MAIN, None), None)
         woken_by = (as_text(signal.get("sourceToolCallId")) or "") if signal and opens else None
         yield shown.MessageStart(as_text(data.get("messageId")), MAIN, woken_by, opens)
         yield shown.Session(as_text(data.get("sessionId")), as_text(data.get("model")))
@@ -161,19 +162,19 @@ class LobeHub(Vocabulary):
             said = self._calls(as_list(data.get("toolsCalling")), scope, message_id)
         else:
             return ()
-        if scope != MAIN and scope not in self._message_ids:  # this chunk creates the thread
+        if scope != MAIN and scope not in self._threads:  # this chunk creates the thread
             spawn = as_object(data["subagent"].get("spawnMetadata"))
             title, prompt = as_text(spawn.get("description")), as_text(spawn.get("prompt"))
             said.insert(0, shown.Subagent(scope, title, prompt))
-        self._message_ids[scope] = message_id
+            self._threads.add(scope)
         return said
 
     def _calls(
         self, listed: list[Any], scope: str, message_id: str | None
     ) -> list[shown.ShownEvent]:
         """The list is cumulative, so only its new and changed entries say anything."""
-        before = self._listed.get(scope, []) if message_id == self._message_ids.get(scope) else []
-        self._listed[scope] = listed
+        before = self._listed.get((scope, message_id), [])
+        self._listed[scope, message_id] = listed
         said: list[shown.ShownEvent] = []
         is_longer = listed[: len(before)] == before
         for payload in objects_in(listed[len(before) :] if is_longer else listed):
@@ -200,7 +201,9 @@ class LobeHub(Vocabulary):
         code, message = as_text(data.get("code")), as_text(data.get("message")) or ""
         if code in self.guides and data.get("agentType") != self.agent and self.agent:
             given = dumps(data.get("agentType"))
-            yield shown.Flaw(f"The {code} guide needs agentType {self.agent}, not {given}.", "guide")
+            yield shown.Flaw(
+                f"The {code} guide needs agentType {self.agent}, not {given}.", "guide"
+            )
         if code not in self.guides and auth_guide_applies(self.agent, message):
             code = "auth_required"  # the app itself knows these words
         if code == "auth_required":  # its card has words of its own, and quotes the CLI's

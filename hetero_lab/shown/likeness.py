@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 from hetero_lab._util.values import dumps, parsed_or_text
@@ -35,19 +36,7 @@ _EMPTY = ("", '""', "[]", "{}", "null", "undefined", "[object Object]")
 _LABELS = ("kind", "type")  # an app may have its own words for these
 _OUTPUT_KEYS = ("output", "stdout")
 # Apps use these keys for things of their own.
-_OWN_KEYS = (
-    *_LABELS,
-    "",
-    "id",
-    "status",
-    "name",
-    "title",
-    "text",
-    "content",
-    "error",
-    "message",
-    "data",
-)
+_OWN_KEYS = {*_LABELS, "", "id", "status", "name", "title", "text", "content", "error", "message"}
 _MOST_TRIED = 20
 _ASIDES = ("description",)
 
@@ -156,28 +145,29 @@ def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled
 def copy_fault(call: Call, data: Any) -> InputFault | None:
     """A value that the app shows under one of the wire's own keys must be the wire's."""
     known: dict[str, list[Leaf]] = {}
-    for place, leaf in leaves(data):
-        key = _key_of(place)
-        if leaf == call.result or leaf == "" or key in _OWN_KEYS:
-            continue
-        if key in _OUTPUT_KEYS and call.result and result_fault(call, leaf) == "changed":
-            return InputFault(key, call.result, leaf, True)
-        if not known:
-            for wire_place, value in leaves([call.input, call.details]):
-                known.setdefault(_key_of(wire_place), []).append(value)
-        right = known.get(key, [])
-        if (
-            right
-            and leaf not in right
-            and not any(_is_same(_written(v), _written(leaf)) for v in right[:_MOST_TRIED])
-        ):
-            return InputFault(key, right[-1], leaf, True)
+    for key, values in _by_key([data], {}).items():
+        for leaf in values:
+            if leaf == call.result or leaf == "" or isinstance(leaf, bool):
+                continue
+            if key in _OUTPUT_KEYS and call.result and result_fault(call, leaf) == "changed":
+                return InputFault(key, call.result, leaf, True)
+            known = known or _by_key([call.input, call.details], {})
+            right = known.get(key, [leaf])
+            tried = (_is_same(_written(value), _written(leaf)) for value in right[:_MOST_TRIED])
+            if leaf not in right and not any(tried):
+                return InputFault(key, right[-1], leaf, True)
     return None
 
 
-def _key_of(place: Place) -> str:
-    key = next((key for key in reversed(place) if isinstance(key, str)), "")
-    return key.replace("_", "").lower()
+def _by_key(value: Any, found: dict[str, list[Leaf]], key: str = "") -> dict[str, list[Leaf]]:
+    """`exit_code` and `exitCode` count as one key."""
+    is_object = isinstance(value, dict)
+    for name, inner in value.items() if is_object else zip(repeat(key), value):
+        if isinstance(inner, dict | list | tuple):
+            _by_key(inner, found, name)
+        elif inner is not None and name not in _OWN_KEYS:
+            found.setdefault(name.replace("_", "").lower(), []).append(inner)
+    return found
 
 
 def _unpacked(content: Any) -> Any:

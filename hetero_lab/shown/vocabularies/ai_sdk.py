@@ -101,7 +101,11 @@ class AiSdk(Vocabulary):
                 self._calls.add(call_id)
                 yield shown.ToolCall(call_id, name, given, _scope(event))
             streamed = "".join(self._inputs.pop(call_id, ()))
-            if streamed.startswith("{") and given is not None and isinstance(parsed_or_text(streamed), str):
+            if (
+                streamed.startswith("{")
+                and given is not None
+                and isinstance(parsed_or_text(streamed), str)
+            ):
                 yield shown.Flaw(f"The input deltas of {call_id} do not add up to JSON.", "deltas")
         elif stage == "input-delta":
             self._inputs.setdefault(call_id, []).append(as_text(event.get("inputTextDelta")) or "")
