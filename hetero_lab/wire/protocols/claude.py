@@ -181,7 +181,7 @@ class ClaudeReader(ClaudeTurns):
         scope, message = scope_of(value), as_object(value.get("message"))
         step = self._step_of(scope, as_text(message.get("id")), line)
         is_streamed = step in self._started
-        echoed = (is_streamed and step.echoed) or usage_of(line, message.get("usage"))
+        echoed = usage_of(line, message.get("usage"))
         if not is_streamed and step.message_id and step.first_line < line:
             # All the lines of one message echo the input tokens of its request.
             tokens = [usage.input_tokens for usage in (echoed, step.echoed) if usage]
