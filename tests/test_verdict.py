@@ -110,6 +110,21 @@ def test_a_trace_whose_middle_is_not_understood_gets_no_tick(tmp_path, damage):
     assert verdict(traces)[0] != "holds"
 
 
+def test_one_lost_piece_is_enough_to_take_the_tick_away(tmp_path):
+    lines = texts(HEALTHY)
+    renamed = [line.replace('{"type":"user"', '{"type":"human"') for line in lines]
+    headless = [line[12:] if n == 50 else line for n, line in enumerate(lines)]
+    for damaged in (renamed, [*lines[:9], '"text":"lost"}]}', *lines[9:]], headless):
+        assert verdict(hl.load(write_lines(tmp_path / "t.jsonl", damaged)))[0] != "holds"
+
+
+def test_a_vocabulary_that_the_events_are_not_in_is_refused(tmp_path):
+    dump = write_dump(tmp_path / "dump.json", unified_events(HEALTHY))
+    for options in ({"adapted": dump}, {"adapter": ClaudeCodeAdapter}):
+        with pytest.raises(hl.TraceError, match="vocabulary lobehub, not acp"):
+            repr(hl.load(sample(HEALTHY), vocabulary="acp", **options))
+
+
 def test_noise_around_a_whole_trace_takes_no_tick_away(tmp_path):
     lines = ["npm warn deprecated"] * 500 + texts(HEALTHY)
     traces = hl.load(write_lines(tmp_path / "ci.log", lines))

@@ -1,5 +1,7 @@
 """One session goes through every layer, and each of its runs before the checks."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -39,6 +41,7 @@ from hetero_lab.wire.outcome import was_resumed
 # What the user's adapter gave for the runs of each session, by the session's path.
 Memory = dict[str, list[Remembered]]
 
+_END_OF_JSON = re.compile(r'[^{]*"\w+":(\S|.*"\w+":)')  # keys that no brace has opened
 _EVENT_DUMP = "unified-events"  # stands for the agent, if the app's events were given as the trace
 
 
@@ -215,25 +218,28 @@ class Analysis:
         if not self.reading.agent.is_understood:
             yield "This is not the output of a known agent, so there is nothing to compare with."
         runs = [judged.facts for judged in self.judged]
-        flawed = self.reading.flawed
-        records = self.reading.records - sum(bad.flaw is Flaw.NOISE for bad in flawed)
-        # A line that has lost its start looks like noise, but for its keys.
-        fragments = [bad.line for bad in flawed if bad.flaw is Flaw.NOISE and '":' in bad.start]
-        torn = [bad.line for bad in flawed if bad.flaw is Flaw.TORN]
-        unknown = {kind: lines for facts in runs for kind, lines in facts.unknown.items()}
-        unknown_lines = sum(len(lines) for facts in runs for lines in facts.unknown.values())
         endings = [end.ending for end in ends_of(runs)]
-        says_nothing = not any(facts.steps for facts in runs) and "completed" in endings
-        if 2 * unknown_lines > records or (unknown and says_nothing):
-            kind = max(unknown, key=lambda kind: len(unknown[kind]))
-            share = f"{unknown_lines:,} of {records:,} events"
+        unknown = {line: kind for f in runs for kind, lines in f.unknown.items() for line in lines}
+        records = sum(facts.records for facts in runs)
+        # What a successful run lacks may well be in the events that were not understood.
+        lacks_something = "completed" in endings and (
+            not any(facts.steps for facts in runs) or self._message_of(raw.TOOL_UNANSWERED.name)
+        )
+        if 2 * len(unknown) > records or (unknown and lacks_something):
+            ((kind, _),) = Counter(unknown.values()).most_common(1)
+            share = f"{len(unknown):,} of {records:,} events"
             yield f"{share} are of unknown kinds, such as {excerpt(kind)}."
         if line := next((t.torn_end for facts in runs for t in facts.turns if t.torn_end), None):
             yield f"The terminal event at line {line} is torn, so the ending is unknown."
-        if torn or 4 * len(fragments) > records:
-            first, count = min(torn + fragments), len(torn) + len(fragments)
-            share = f"{count:,} of {self.reading.lines:,} lines"
-            yield f"{share} cannot be read. The first is line {first}."
+        # A line that has lost its start looks like noise, but for its keys.
+        if torn := [
+            bad.line
+            for bad in self.reading.flawed
+            if bad.flaw is Flaw.TORN
+            or ((bad.flaw is Flaw.NOISE or bad.line in unknown) and _END_OF_JSON.match(bad.start))
+        ]:
+            share = f"{len(set(torn)):,} of {self.reading.lines:,} lines"
+            yield f"{share} cannot be read. The first is line {torn[0]}."
         awaited = (self._message_of(raw.NO_ENDING.name) or "").replace("The run ", "It ", 1)
         if "running" in endings or not self.runs[-1].finished:
             yield f"The run is still in progress. {awaited}".strip()
@@ -255,7 +261,8 @@ class Analysis:
                 f"({', '.join(known.name for known in VOCABULARIES)}). "
                 "Give a function that translates them as `vocabulary`."
             )
-        yield from (judged.gap for judged in self.judged if judged.gap)
+        if self.reading.agent.is_understood and self.runs[-1].finished:  # else raw has said it
+            yield from (judged.gap for judged in self.judged if judged.gap)
         if stray := sum(run.dump.stray for run in self.runs if run.dump):
             yield f"The dump also has {stray:,} events that fit no run that is loaded."
         if gap := self._not_covered("dump", [run.dump for run in self.runs]):

@@ -222,6 +222,8 @@ def attach_app_output(setup: Setup, sessions: Sequence[Session], options: LoadOp
 
 def _read_dump(path: str, vocabulary: type[Vocabulary] | None) -> Dump:
     values = list(objects_of(path, may_end_torn=True))  # the app may have been stopped
+    if vocabulary:
+        refuse_another_vocabulary(vocabulary, values)
     vocabulary = vocabulary or vocabulary_of_dump(values)
     if vocabulary is LobeHub:
         events, raw_lines = lobehub.unwrap(values)
@@ -238,6 +240,14 @@ def _read_dump(path: str, vocabulary: type[Vocabulary] | None) -> Dump:
 
 def vocabulary_of_dump(values: Sequence[Object]) -> type[Vocabulary] | None:
     return recognise(values) or (LobeHub if any(map(lobehub.is_wrapper, values)) else None)
+
+
+def refuse_another_vocabulary(expected: type[Vocabulary], events: Sequence[Object]) -> None:
+    """Read in the wrong vocabulary, every event would look lost."""
+    if expected in VOCABULARIES and not any(map(expected.speaks, events)):
+        found = vocabulary_of_dump(events)
+        if found and found is not expected:
+            raise TraceError(f"The events are in the vocabulary {found.name}, not {expected.name}.")
 
 
 def _parts_of(dump: Dump) -> Iterator[_Part]:

@@ -17,7 +17,7 @@ from hetero_lab.lobehub.exports import Rows
 from hetero_lab.lobehub.persistence.executor import Executor
 from hetero_lab.lobehub.row_checks import rows_of
 from hetero_lab.lobehub.vocabulary import LobeHub
-from hetero_lab.pipeline.ownership import ONLY_LOBEHUB_HAS_ROWS
+from hetero_lab.pipeline.ownership import ONLY_LOBEHUB_HAS_ROWS, refuse_another_vocabulary
 from hetero_lab.pipeline.reading import Reading
 from hetero_lab.pipeline.setup import Origin, Setup
 from hetero_lab.pipeline.vocabularies import recognise
@@ -228,6 +228,8 @@ class _Adapting:
         self._run.finish()
         if not self.vocabulary:
             self._settle(self._run, is_over=True)
+        elif self.vocabulary is not LobeHub:
+            refuse_another_vocabulary(self.vocabulary, self._run.output.events)
 
     def _settle(self, run: "AdapterRun | _Plain", *, is_over: bool) -> None:
         found = recognise(run.output.events)

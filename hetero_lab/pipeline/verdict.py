@@ -361,6 +361,10 @@ def _state(verdict: Verdict) -> str:
 
 def _exceptions(summaries: Sequence[Summary], most: int | None) -> Iterator[str]:
     """Sessions that share a reason share a line."""
+    from_app = [s for s in summaries if any(layer.origin == "app" for layer in s.verdict.layers)]
+    if len(from_app) < len(summaries):  # these are the ones that the user asked about
+        for overview, verdict, _ in [s for s in from_app if s.verdict.status == "holds"][:most]:
+            yield f"✓ {overview.session}: {verdict.strip}"
     for status, mark, kind in (
         ("broken", "✗", "broken"),
         ("not checked", "?", "not fully checked"),
