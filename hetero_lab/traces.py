@@ -1,4 +1,4 @@
-"""`Traces`, the one public object, and `load`, which makes it."""
+"""`Traces` is the one public object, and `load` makes it."""
 
 from __future__ import annotations
 
@@ -255,7 +255,7 @@ class Traces:
     # From a finding to a fix
 
     def diff(self, other: Traces) -> Diff:
-        """What this pipeline changes against `other`, the baseline, over the same sessions."""
+        """Show how events, rows and findings differ from those of `other`, for the same traces."""
         from hetero_lab.pipeline.diff import diff
 
         return diff(self._corpus, other._corpus)

@@ -1,4 +1,4 @@
-"""The built-in replay of LobeHub's adapters. Subclass one to break or mend a single thing."""
+"""These classes replay LobeHub's adapters. Subclass one to break or fix a single thing."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -50,7 +50,7 @@ class BuiltIn(AdapterSource):
 
 
 class _Trusted:
-    """An adapter that keeps the contract, so that nothing needs copying or checking."""
+    """A built-in adapter keeps the contract, so nothing needs copying or checking."""
 
     def __init__(self, adapter: Adapter, order: Order) -> None:
         self._adapter = SpiedAdapter(adapter) if order.read_log else adapter

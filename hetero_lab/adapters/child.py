@@ -46,11 +46,11 @@ _POLL_SECONDS = 0.1  # Windows cannot interrupt a longer wait with Ctrl-C
 
 
 class Stalled(BaseException):
-    """Not an Exception, so that the user's own `except Exception` lets it through."""
+    """It is not an Exception, so that the user's own `except Exception` lets it through."""
 
 
-def patience() -> float:
-    """In seconds."""
+def timeout_seconds() -> float:
+    """This is the timeout, in seconds."""
     text = os.environ.get(_VARIABLE) or "20"
     try:
         seconds = float(text)
@@ -61,7 +61,7 @@ def patience() -> float:
 
 def hang_report(label: str, where: str) -> str:
     return (
-        f"{label} hangs {where}: no progress for {patience():g} s."
+        f"{label} hangs {where}: no progress for {timeout_seconds():g} s."
         f" If it is only slow, set {_VARIABLE} to more seconds."
     )
 
@@ -75,7 +75,7 @@ def interrupting_stalls(progress: Callable[[], object]) -> Iterator[None]:
     if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
         yield
         return
-    tick, recent = patience() / 4, [progress()]
+    tick, recent = timeout_seconds() / 4, [progress()]
 
     def check(*_: object) -> None:
         recent[:] = [*recent[-4:], progress()]
@@ -137,12 +137,12 @@ class Child:
             reader.join(1)
 
     def send(self, chunks: Iterable[bytes | None]) -> None:
-        """Never blocks. None closes its stdin."""
+        """It never blocks. None closes its stdin."""
         for chunk in chunks:
             self._pipes.requests.put(chunk)
 
     def receive(self, where: str) -> bytes | None:
-        """The next reply; None once it has exited. `where` says what it is working on."""
+        """This returns the next reply, or None after its exit. `where` says what it works on."""
         pipes = self._pipes
         pipes.last_progress = time.monotonic()
         while True:
@@ -152,12 +152,12 @@ class Child:
                 # Something that it started may be holding the pipe open.
                 if self._process.poll() is not None:
                     self._stop()
-            if time.monotonic() - pipes.last_progress > patience():
+            if time.monotonic() - pipes.last_progress > timeout_seconds():
                 raise self._failure(hang_report(self._label, where))
 
     def exit_code(self) -> int | None:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience())
+            self._process.wait(timeout_seconds())
         return self._process.returncode
 
     def death(self, where: str) -> TraceError:
@@ -174,7 +174,7 @@ class Child:
 
 
 class _Pipes:
-    """The threads' side, apart from Child so that a forgotten Child is collected and stopped."""
+    """The threads hold this and not the Child, so that a forgotten Child can be collected."""
 
     def __init__(self) -> None:
         self.requests: SimpleQueue[bytes | None] = SimpleQueue()
@@ -293,7 +293,10 @@ class _Process:
     def _collect(self, child: Child) -> None:
         """A program that prints for ever is never silent, so its output has limits of its own."""
         lines, size, self._input = len(self._lines), sum(map(len, self._input)), []
-        room, wait = _SPARE_OUTPUT + _OUTPUT_PER_INPUT * size, patience() * (1 + lines / 1000)
+        room, wait = (
+            _SPARE_OUTPUT + _OUTPUT_PER_INPUT * size,
+            timeout_seconds() * (1 + lines / 1000),
+        )
         replies, last_progress = 0, time.monotonic()
         while reply := child.receive(self._progress):
             reached, repeats = self._reached, self._repeats.found

@@ -21,7 +21,7 @@ _SHORTENED_FROM = 256
 
 
 class Adapter(Protocol):
-    """A state machine for one run of one agent."""
+    """An adapter is a state machine for one run of one agent."""
 
     def adapt(self, raw: Any) -> list[Event]: ...
 
@@ -56,7 +56,7 @@ class Output:
 
 
 class AdapterRun(Protocol):
-    """An adapter at work on one run, fed in batches. It appends to `output`."""
+    """An adapter works on one run. It is fed in batches, and appends to `output`."""
 
     output: Output
 
@@ -66,7 +66,7 @@ class AdapterRun(Protocol):
 
 
 class Instance(Protocol):
-    """One adapter, wherever it runs. A value that the host made up has no line."""
+    """This is one adapter, wherever it runs. A value that the host made up has no line."""
 
     def feed(self, values: Sequence[Any], lines: Sequence[int | None]) -> None: ...
 

@@ -56,7 +56,7 @@ def find_runtime(module: Path) -> list[str]:
 
 
 class Runner:
-    """One process, started on first use, that holds any number of adapters and reducers."""
+    """One process, started on first use, holds any number of adapters and reducers."""
 
     def __init__(self, module: Path) -> None:
         self._module = module
@@ -71,7 +71,7 @@ class Runner:
             self._child.stop()
 
     def create(self, operation: str, **arguments: Any) -> "Remote | None":
-        """None if the module declines."""
+        """It returns None if the module declines."""
         remote = Remote(self._started(), self._marker, next(self._ids))
         reply = remote.ask(operation, "while starting", arguments)
         if "threw" in reply:
@@ -96,7 +96,7 @@ class Runner:
 
 
 class Remote:
-    """An object in the runner. Each call's reply is `{value}`, or `{threw}` with the stack."""
+    """This stands for an object in the runner. Each reply is `{value}` or `{threw}`."""
 
     def __init__(self, child: Child, marker: str, identity: int) -> None:
         self._child, self._marker, self._identity = child, marker, identity

@@ -164,7 +164,7 @@ def _copy(value: Any) -> Any:
 
 
 def _users_frames(error: BaseException) -> str:
-    """The traceback without our own frames, or those of the import machinery."""
+    """The traceback leaves out our own frames, and those of the import machinery."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
@@ -182,7 +182,7 @@ def _users_stack(error: BaseException) -> str:
 
 
 class Imports:
-    """Lets a file import its neighbours, which are forgotten along with this object."""
+    """A file can import its neighbours, which are forgotten along with this object."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
@@ -191,7 +191,7 @@ class Imports:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Whenever the user's code runs. What it prints stays out of our own output."""
+        """The user's code runs inside this. What it prints stays out of our own output."""
         skipped_bytecode = sys.dont_write_bytecode
         known = set(sys.modules)
         if self._folder:
@@ -265,7 +265,7 @@ def is_adapter(value: object) -> bool:
 
 
 def as_edited(factory: Factory) -> Factory:
-    """The same class or function from its module's file, if that changed since we first saw it."""
+    """The class or function is loaded again, if its file has changed since we first saw it."""
     if not (inspect.isclass(factory) or inspect.isfunction(factory)):
         return factory
     module = sys.modules.get(factory.__module__)

@@ -15,7 +15,7 @@ _ABSENT = object()
 
 @dataclass
 class Reads:
-    """By kind of line and path."""
+    """Reads are counted by the kind of line and the path."""
 
     found: Counter[tuple[str, KeyPath]] = field(default_factory=Counter)  # lines; the key was there
     missed: Counter[tuple[str, KeyPath]] = field(default_factory=Counter)  # lines; it was not
@@ -41,7 +41,7 @@ class ReadLog:
 
 
 class SpiedAdapter:
-    """Notes the parts of lines that end up in events."""
+    """This notes the parts of lines that end up in events."""
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter

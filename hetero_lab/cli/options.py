@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from enum import StrEnum
 from functools import wraps
 from typing import Annotated, Any
 
@@ -61,13 +60,3 @@ def loading(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
         return run
 
     return decorate
-
-
-class At(StrEnum):
-    event = "event"
-    ending = "ending"
-
-
-AtOption = Annotated[At, typer.Option(help="Count each event, or each session's last state.")]
-TruthOption = Annotated[str, typer.Option(metavar="SQL", help="When the rule should fire.")]
-WhereOption = Annotated[str | None, typer.Option(metavar="SQL", help="Which cases count.")]

@@ -47,7 +47,7 @@ _EVENT_DUMP = "unified-events"  # stands for the agent, if the app's events were
 
 @dataclass
 class Judged:
-    """A run with its layers paired and checked."""
+    """The layers of this run have been paired and checked."""
 
     run: Run
     facts: Facts
@@ -240,6 +240,7 @@ class Analysis:
         ]:
             share = f"{len(set(torn)):,} of {self.reading.lines:,} lines"
             yield f"{share} cannot be read. The first is line {torn[0]}."
+        yield from (n.text for facts in runs for n in facts.notices if n.cause == "other-thread")
         awaited = (self._message_of(raw.NO_ENDING.name) or "").replace("The run ", "It ", 1)
         if "running" in endings or not self.runs[-1].finished:
             yield f"The run is still in progress. {awaited}".strip()

@@ -17,7 +17,6 @@ from hetero_lab.sources.discovery import find_sessions
 from hetero_lab.sources.files import ChangedError
 from hetero_lab.sources.session import Session, report_unreadable
 from hetero_lab.wire.outcome import was_resumed
-from hetero_lab.wire.registry import is_event
 
 # The pipeline is imported where it is used, as questions about fields need none of it.
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ class Corpus:
     @classmethod
     def open(cls, options: LoadOptions) -> Corpus:
         setup = options.setup()
-        sessions = find_sessions(options.paths, is_event)
+        sessions = find_sessions(options.paths, _is_event)
         corpus = cls(sessions, setup, options)
         if options.adapted or options.rows:
             from hetero_lab.pipeline.ownership import attach_app_output
@@ -226,6 +225,13 @@ class Corpus:
             summaries = (summary for result in results for summary in result.summaries)
             self._summaries = [_with_own_usage(s, own.get(s.overview.path)) for s in summaries]
         return [result.table for result in results]
+
+
+def _is_event(value: dict[str, Any]) -> bool:
+    """The protocols are imported only if a folder has files that may not be traces."""
+    from hetero_lab.wire.registry import is_event
+
+    return is_event(value)
 
 
 def _positions(corpus: Corpus) -> dict[str, int]:

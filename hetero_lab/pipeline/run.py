@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import AdapterRun, Order, Output, Spawn
 from hetero_lab.adapters.spies import ReadLog, Reads
 from hetero_lab.lobehub import host
@@ -185,7 +186,7 @@ def reads_of(session: Session, setup: Setup) -> Iterator[Reads]:
 
 
 def _as_the_app_sees(records: Records, reading: Reading) -> tuple[Sequence[Any], Sequence[int]]:
-    """The values and their lines, without those that a line-by-line parser cannot read."""
+    """This leaves out the values that a line-by-line parser cannot read, and their lines."""
     values: Sequence[Any] = records.values
     lines = records.lines
     if records.flaws:
@@ -205,11 +206,12 @@ class _Adapting:
 
     def __init__(self, setup: Setup, spawn: Spawn, log: ReadLog | None = None) -> None:
         self._setup, self._spawn, self._log = setup, spawn, log
+        self._source = setup.adapter or BuiltIn()
         self.vocabulary = setup.vocabulary if setup.has_own_adapter else LobeHub
         self._fed: list[tuple[Sequence[Any], Sequence[int]]] = []
         is_hosted = self.vocabulary in (None, LobeHub)
         self._run: AdapterRun | _Plain | None = (
-            host.start(setup.adapter, spawn, log) if is_hosted else self._start_plainly()
+            host.start(self._source, spawn, log) if is_hosted else self._start_plainly()
         )
 
     @property
@@ -252,7 +254,7 @@ class _Adapting:
         if self._log:
             self._log.reads = Reads()
         order = Order(self._spawn, Output(), None, self._log, is_hosted=False)
-        instance = self._setup.adapter.instance(order)
+        instance = self._source.instance(order)
         return _Plain(order.output, instance.feed, instance.finish) if instance else None
 
 

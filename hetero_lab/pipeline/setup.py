@@ -8,12 +8,10 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from hetero_lab._util.errors import TraceError
-from hetero_lab.adapters.builtin import BuiltIn
-from hetero_lab.adapters.contract import AdapterSource
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.registry import AGENT_TYPES
 
 if TYPE_CHECKING:
+    from hetero_lab.adapters.contract import AdapterSource
     from hetero_lab.lobehub.exports import Rows
     from hetero_lab.lobehub.persistence.contract import ReducerSource
     from hetero_lab.pipeline.ownership import Dump
@@ -31,7 +29,7 @@ _FIXED_CLOCK = datetime(2026, 1, 1, tzinfo=UTC)
 class Setup:
     """Each layer comes from the app, from the user's code or from the built-in replay."""
 
-    adapter: AdapterSource = field(default_factory=BuiltIn)
+    adapter: AdapterSource | None = None  # None stands for the built-in replay
     reducer: ReducerSource | None = None
     now: datetime | None = None
     agent_type: str | None = None
@@ -45,7 +43,7 @@ class Setup:
 
     @property
     def has_own_adapter(self) -> bool:
-        return not isinstance(self.adapter, BuiltIn)
+        return self.adapter is not None
 
     def clock(self, session: Session) -> datetime:
         return self.now or started_at(session) or _FIXED_CLOCK
@@ -55,16 +53,16 @@ class Setup:
         """Whether worker processes can be given a copy."""
         if self.reducer or self.dumps or self.exports:
             return False
-        if not self.has_own_adapter:
+        if not self.adapter:
             return True
         from hetero_lab.pipeline.vocabularies import VOCABULARIES
 
         return bool(self.adapter.recipe) and self.vocabulary in (None, *VOCABULARIES)
 
     def close(self) -> None:
-        self.adapter.close()
-        if self.reducer:
-            self.reducer.close()
+        for source in (self.adapter, self.reducer):
+            if source:
+                source.close()
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,11 @@ class LoadOptions:
             raise TraceError(
                 "A vocabulary describes your app's events. Give them (adapted) or your adapter too."
             )
-        if self.agent and self.agent not in AGENT_TYPES:
+        if not self.agent:
+            return
+        from hetero_lab.wire.registry import AGENT_TYPES
+
+        if self.agent not in AGENT_TYPES:
             raise TraceError(
                 f"{self.agent!r} is none of the built-in agents: {', '.join(AGENT_TYPES)}. "
                 "Any other needs your own adapter."
