@@ -103,7 +103,7 @@ def test_bad_input_exits_2_with_its_cause(arguments, said):
         (["gates", CODEX, "--truth", QUOTA, "--at", "ending"], lambda t: t.gates(QUOTA, "ending")),
         (["traps", CODEX, "--field", "item.status"], lambda t: t.traps("item.status")),
         (["drift", CODEX, BROKEN], lambda t: t.drift(hl.load(BROKEN))),
-        (["reads", CODEX], lambda t: t.reads()),
+        (["reads", CODEX, "--all"], lambda t: t.reads(everything=True)),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
