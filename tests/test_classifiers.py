@@ -14,7 +14,7 @@ from support import sample, write_lines
 import hetero_lab as hl
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(never fires|Nothing was|never occurs|No rule|No adapter)"
+    "ignore:.*(never fires|Nothing was|never occurs|No value|No rule|No adapter)"
 )
 
 FAILED = (pl.col("@agent") == "claude-code") & (pl.col("@ending") != "completed")
@@ -212,6 +212,11 @@ def test_lines_behind_takes_a_value_or_its_label(samples):
         ("@agent = 'claude'", "at @agent. Its values are .*'claude-code'"),
         ("@scope = 'mian'", "at @scope. Its values are 'main'"),
         ("@cli_version = '0'", "'0' never occurs at @cli_version"),
+        (
+            "subtype LIKE '%sucess%' OR is_error",
+            "No value of subtype passes the test with .*sucess",
+        ),
+        ("LOWER(subtype) = 'sucess' OR is_error", "No value of subtype passes"),
         ("num_turns > 1000000", "The rule never fires"),
         ("rate_limit_info.status != 'allowed'", "write `!==`"),
     ],
@@ -224,7 +229,7 @@ def test_a_rule_that_would_mislead_says_so(samples, rule, note):
 
 def test_a_missing_value_is_reported_wherever_it_is_given(samples):
     with pytest.warns(UserWarning, match="'reslt' never occurs at type"):
-        samples.gates("type IN ('reslt', 'user')", where="@agent = 'claude-code'", top=1)
+        samples["max-turns"].gates("type IN ('reslt', 'user')", top=1)
     with pytest.warns(UserWarning, match="'codx' never occurs at @agent"):
         samples.audit("is_error", QUOTA, where="@agent <> 'codx'")
     with pytest.warns(UserWarning, match="'rejectd' never occurs .* values are 'rejected'"):
@@ -261,6 +266,7 @@ def flags(tmp_path_factory):
         ('"retry-after" >= 3', [2]),
         ("n-1 < 1e-3", [3]),
         ("type <> .result", [1]),
+        ("TRUE", [1, 2, 3]),
     ],
 )
 def test_typescript_habits_get_their_meaning(flags, rule, lines):
@@ -282,6 +288,9 @@ def test_typescript_habits_get_their_meaning(flags, rule, lines):
         ('type === "result"', "A value is 'result'"),
         ("type = item.completed", "A value is 'item.completed'"),
         ("@agent = claude-code", "'claude-code' for a value"),
+        ('type = "no-such"', "A value is 'no-such'"),
+        ("'type' = 'user' OR a", "compares two values"),
+        ("-1 < n < 5", "chains two comparisons"),
         ("retry-after > 1", '"retry-after" for a path'),
         ("info.s !== null", "cannot tell null from absent"),
         ("null != info.s", "IS NOT NULL"),
@@ -301,8 +310,10 @@ def test_a_slip_is_told_how_to_write_it(flags, rule, message):
 
 def test_gates_keep_agents_apart_and_say_what_is_missing(samples):
     with pytest.warns(UserWarning, match="the truth holds for none of their cases. Add traces"):
-        samples.gates("@ending = 'max_turns'", at="ending")
-    gates = samples.gates(QUOTA, at="ending")
+        samples["max-turns", "quota-rejected", "codex-shell-steps"].gates(
+            "@ending = 'max_turns'", "ending"
+        )
+    gates = samples.gates(QUOTA, at="ending", top=8)
     best = gates.unique("agent", keep="first", maintain_order=True)
     assert set(best["agent"]) >= {"claude-code", "codex"}
     assert not best["rule"].str.contains("exit_code| OR ").any()
@@ -341,3 +352,21 @@ def test_an_empty_result_gives_its_reason(tmp_path):
 
 def test_a_trap_is_unknown_without_both_kinds_of_session(samples):
     assert samples["max-turns"].traps()["trap"].is_null().all()
+
+
+def test_reads_find_a_wrong_name_and_a_wrong_place_for_any_agent(samples):
+    class Adapter:
+        def adapt(self, raw):
+            if raw["type"] == "step_finish":
+                raw.get("reason"), raw["part"].get("token")
+            return []
+
+        def flush(self):
+            return []
+
+    first = samples.sessions.filter(agent="opencode")["path"][0]
+    wrong = hl.load(first, adapter=Adapter).reads().filter(status="never occurs")
+    assert wrong["path", "near"].rows() == [
+        ("part.token", "part.tokens"),
+        ("reason", "part.reason"),
+    ]

@@ -80,7 +80,7 @@ class Cases:
         if self.at == "event":
             found = columns.require(columns.get(names.values()))
             series = [found[name].typed.alias(text) for text, name in names.items()]
-            return pl.DataFrame(series, height=columns.layout.records)
+            return pl.DataFrame([self.session_index().alias("#session"), *series])
         sources = {name: source for name in names.values() if (source := _source(name))}
         found = columns.require(columns.get(sources, presence=sources.values()))
         series = [
@@ -89,7 +89,7 @@ class Cases:
             else columns.session_fact(text)
             for text, name in names.items()
         ]
-        return pl.DataFrame(series, height=len(columns.sessions))
+        return pl.DataFrame([self.session_index().alias("#session"), *series])
 
     def _last_record(self, source: FieldPath | str) -> pl.Series:
         if source not in self._last_records:

@@ -5,12 +5,14 @@ Its author may think in TypeScript. What they write gets their meaning, or a mes
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, get_args
 
 import polars as pl
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab._util.values import cut
 from hetero_lab.fields.columns import Columns, explain_missing, name_of
 from hetero_lab.fields.paths import FACTS, label_of
 from hetero_lab.wire.facts import Ending
@@ -26,6 +28,7 @@ _TOKEN = re.compile(
 )
 _NOTHING = r"(?:null|undefined)\b"
 _STRICTLY_NOTHING = re.compile(rf"(?i)[=!]==\s*{_NOTHING}|\b{_NOTHING}\s*[=!]==")
+_CHAINED = re.compile(r"[<>]=?\s*[\w.\0]+\s*[<>]")
 _TYPESCRIPT = [
     (rf"(?i)(?:!=|<>)\s*{_NOTHING}", " IS NOT NULL"),
     (rf"(?i)(?<![<>])==?\s*{_NOTHING}", " IS NULL"),
@@ -69,6 +72,8 @@ def expression(rule: Rule, *, absent_differs: bool = False) -> pl.Expr:
             f"{rule!r}: a rule cannot tell null from absent. Write `== null` or `!= null`, which "
             "cover both. `cooccur` counts the two apart."
         )
+    if _CHAINED.search(sql):
+        raise TraceError(f"{rule!r} chains two comparisons. Write `a < x AND x < b`.")
     for pattern, meaning in _TYPESCRIPT:
         sql = re.sub(pattern, meaning, sql)
     if absent_differs:
@@ -97,7 +102,9 @@ def advice_on(rule: Rule | None, problem: str) -> str:
             "or ARRAY_CONTAINS(path[], 'value')."
         )
     for word in _OPERAND.findall(rule):
-        if problem.startswith((f"{word.partition('-')[0]} ", f"unsupported function '{word}'")):
+        if problem.startswith(
+            (f"{word} ", f"{word.partition('-')[0]} ", f"unsupported function '{word}'")
+        ):
             return _quoting_advice(word)
     return ""
 
@@ -131,24 +138,54 @@ def outcome(frame: pl.DataFrame, role: str, rule: pl.Expr) -> pl.Series:
 
 
 def missing_values(columns: Columns, rule: pl.Expr) -> Iterator[str]:
-    """Yield a note on each value that the rule looks for and that never occurs at its path.
+    """Yield a note on each value that the rule looks for and that the traces never have.
 
     Raise if a comparison is wrong on any traces.
     """
-    for path, other in _comparisons(rule):
-        values = _values_at(columns, path)
-        if other.meta.is_column():
-            if (word := other.meta.output_name()) in map(label_of, values.unique()):
-                raise TraceError(
-                    f"{word} is both a path and a value of {path}.{_quoting_advice(word)} "
-                    f"For the path, write .{word}"
-                )
-            continue
+    waiting = [rule]
+    for node in waiting:
+        waiting += (sides := node.meta.pop())
+        if len(sides) == 2:
+            operator = str(node).replace(str(sides[0]), "").replace(str(sides[1]), "")
+            for side, other in (sides, sides[::-1]):
+                if not _EQUALITY.search(operator) or not side.meta.is_column():
+                    yield from _check_test(columns, node, side, other)
+                else:
+                    yield from _check_equality(columns, side.meta.output_name(), other)
+
+
+def _check_equality(columns: Columns, path: str, other: pl.Expr) -> Iterator[str]:
+    values = _values_at(columns, path)
+    values = values.explode() if isinstance(values.dtype, pl.List) else values
+    if other.meta.is_literal():
         given = pl.select(other).to_series().to_list()[0]
         for value in given if isinstance(given, list) else [given]:
             value = float(value) if isinstance(value, Decimal) else value
             if note := _check_value(path, value, values):
                 yield note
+    elif other.meta.is_column() and (word := other.meta.output_name()) in values.cast(pl.String):
+        raise TraceError(
+            f"{word} is both a path and a value of {path}.{_quoting_advice(word)} "
+            f"For the path, write .{word}"
+        )
+
+
+def _check_test(columns: Columns, test: pl.Expr, side: pl.Expr, other: pl.Expr) -> Iterator[str]:
+    """Look at any other test of one path against a literal, such as LIKE or `>`."""
+    if not other.meta.is_literal():
+        return
+    with suppress(pl.exceptions.PolarsError):  # `outcome` explains it
+        value = pl.select(other).to_series().to_list()[0]
+        if side.meta.is_literal() and isinstance(value, str) and _is_boolean(pl.select(test)):
+            raise TraceError(f"{test} compares two values. A path has no quotes, or double quotes.")
+        if len(paths := paths_in(side)) == 1 and not isinstance(value, bool):
+            found = _values_at(columns, paths[0]).to_frame(paths[0]).select(test)
+            if _is_boolean(found) and not found.to_series().any():
+                yield f"No value of {paths[0]} passes the test with {cut(str(value), 60)}."
+
+
+def _is_boolean(frame: pl.DataFrame) -> bool:
+    return frame.dtypes == [pl.Boolean]
 
 
 def _check_value(path: str, value: Any, values: pl.Series) -> str | None:
@@ -169,21 +206,7 @@ def _check_value(path: str, value: Any, values: pl.Series) -> str | None:
 def _values_at(columns: Columns, path: str) -> pl.Series:
     if path in FACTS and path != "@scope":
         return columns.session_fact(path)
-    column = columns[name_of(path)]
-    return column.typed.explode() if column.plural else column.typed
-
-
-def _comparisons(rule: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
-    """Yield each path that is tested for equality, with the literal or path on the other side."""
-    waiting = [rule]
-    for node in waiting:
-        waiting += (sides := node.meta.pop())
-        if len(sides) != 2 or not all(s.meta.is_column() or s.meta.is_literal() for s in sides):
-            continue
-        if _EQUALITY.search(str(node).replace(str(sides[0]), "").replace(str(sides[1]), "")):
-            for side, other in (sides, sides[::-1]):
-                if side.meta.is_column():
-                    yield side.meta.output_name(), other
+    return columns[name_of(path)].typed
 
 
 def sql_name(path: str) -> str:
