@@ -345,6 +345,39 @@ def test_any_protocol_is_scrubbed_and_keeps_its_facts(shared, tmp_path):
     assert len(agents) >= 6
 
 
+def with_markers(value, choose):
+    """Some strings get the marker at either end, and some objects get it as a key."""
+    if isinstance(value, str) and choose.random() < 0.1:
+        return choose.choice([f"{value} {MARKER}", f"{value}{MARKER}", f"{MARKER}{value}"])
+    if isinstance(value, dict):
+        more = {MARKER: {"type": MARKER}} if choose.random() < 0.1 else {}
+        return {k: v if "session" in k else with_markers(v, choose) for k, v in value.items()} | more
+    return [with_markers(child, choose) for child in value] if isinstance(value, list) else value
+
+
+def test_no_allow_list_lets_other_text_through_unreported(shared, tmp_path):
+    choose = random.Random(0)
+    traces = sorted([*shared.glob("agents/*/*-failing-tools"), *shared.glob("pairs/*/*-auth-401")])
+    assert len(traces) > 6
+    for number, trace in enumerate(traces):
+        for name in ("stdout.jsonl", "stdin.txt"):
+            lines = (trace / name).read_text().splitlines() if (trace / name).exists() else []
+            values = [with_markers(json.loads(v), choose) for v in lines[:40] if v.startswith("{")]
+            write_lines(tmp_path / f"in{number}" / name, values)
+        traces = hl.load(tmp_path / f"in{number}/stdout.jsonl", adapter=faulty.Crashes)
+        end = traces.turns.filter(run=traces.turns["run"].min())["last_line"].max() or 1
+        fixture = traces.fixture("adapter-crashed", tmp_path / f"out{number}", lines=(1, end))
+        written = "".join(path.read_text(encoding="utf-8") for path in fixture.files)
+        assert MARKER not in written or MARKER in "".join(fixture.kept), trace
+
+
+def test_a_fault_of_length_in_a_json_result_keeps_nothing(tmp_path):
+    content = json.dumps({"private_key": "private", "other_private_key": [1, 2]}, indent=2)
+    lines = [init(), assistant("m1", tool_use("t1")), tool_result("t1", content), result()]
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines), adapter=faulty.DropsLongText)
+    assert traces.fixture("tool-result-lost", tmp_path / "out").kept == []
+
+
 def test_a_defect_in_any_vocabulary_gives_a_private_fixture(shared, tmp_path):
     written = set()
     for app in sorted(path for path in shared.glob("pairs/*") if path.is_dir()):

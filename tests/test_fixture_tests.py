@@ -267,7 +267,8 @@ export const createAdapter = () => ({
   adapt({ type, item }) {
     if (type === 'turn.completed') return [{ id: 1, result: { stopReason: 'end_turn' } }];
     if (item?.type !== 'agent_message' || item.text.includes(LOST)) return [];
-    return [update({ sessionUpdate: 'agent_message_chunk', content: { type: 'text', text: item.text } })];
+    const content = { type: 'text', text: item.text };
+    return [update({ sessionUpdate: 'agent_message_chunk', content })];
   },
   flush: () => [],
 });

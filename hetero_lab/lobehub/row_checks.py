@@ -3,13 +3,14 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from hetero_lab._util.limits import room_for_nesting
 from hetero_lab._util.values import Object, as_object, as_text, cut, dumps, excerpt, objects_in
-from hetero_lab.checks.finding import Code, Finding, Severity
+from hetero_lab.checks.finding import Code, Finding, Severity, also_at
 from hetero_lab.lobehub.exports import Part, Rows
 from hetero_lab.lobehub.persistence.executor import Executor
 from hetero_lab.lobehub.row_contents import Contents, Difference
@@ -107,7 +108,6 @@ THREAD_WRONG = Code(
     "finalize the thread at the call's result or at the end of the run.",
 )
 
-_MORE_LINES = 3
 _PART_OF = {"content": "text"}
 _NEEDS_EVENTS = "the app's own events are not loaded, and the replay's have errors"
 
@@ -629,9 +629,8 @@ class _Judge:
         for first, *others in groups.values():
             message, hint = first.message, first.code.hint
             if others:
-                lines = dict.fromkeys(filter(None, map(self._line, others[:_MORE_LINES])))
-                where = f" (see line {', '.join(map(str, lines))})" if lines else ""
-                message += f" There are {len(others)} more like it{where}."
+                lines = dict.fromkeys(filter(None, map(self._line, [first, *others])))
+                message += also_at(list(lines)) or f" Likewise {len(others)} more."
             if self.is_indirect and first.code in (ROW_WRONG, ROW_MISSING, ROW_EXTRA):
                 hint += " The app's adapter may differ from the replay: load its dump to be sure."
             findings.append(
@@ -649,9 +648,14 @@ class _Judge:
         return findings
 
     def _line(self, fault: _Fault) -> int | None:
-        lines, seq = self.evidence.lines, max(fault.seq, 0)
-        around = chain(range(seq, len(lines)), range(min(seq, len(lines)) - 1, -1, -1))
-        return fault.line or next(filter(None, (lines[at] for at in around)), None)
+        """An event that no line explains takes the next line that explains one, or the last."""
+        placed = self._placed
+        at = min(bisect_left(placed, fault.seq), len(placed) - 1)
+        return fault.line or (self.evidence.lines[placed[at]] if placed else None)
+
+    @cached_property
+    def _placed(self) -> list[int]:
+        return [seq for seq, line in enumerate(self.evidence.lines) if line]
 
 
 def _name(message: Message) -> str:

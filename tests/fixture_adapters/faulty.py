@@ -44,3 +44,11 @@ class RemembersCalls(ClaudeCodeAdapter):
         is_known = ids & self.seen
         self.seen.update(ids)
         return [] if is_known else events
+
+
+class Crashes:
+    def adapt(self, raw):
+        return []
+
+    def flush(self):
+        raise ValueError("cannot finish")

@@ -1,20 +1,251 @@
-"""LobeHub's main reducer: unified events to intents."""
+"""LobeHub's reducer turns unified events into intents, for the main chat and for subagents."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from hetero_lab._util.javascript import as_key, as_number, picked, truthy
-from hetero_lab._util.values import Object, as_list, as_object, as_text
+from hetero_lab._util.javascript import (
+    as_key,
+    as_number,
+    concatenated,
+    head,
+    non_null,
+    picked,
+    truthy,
+)
+from hetero_lab._util.values import Object, as_count, as_list, as_object, as_text
 from hetero_lab.adapters.contract import Event
 from hetero_lab.lobehub.persistence.contract import AGENT_ID, TOPIC_ID, Intent
-from hetero_lab.lobehub.persistence.turns import (
-    Ids,
-    SubagentReducer,
-    Turn,
-    tool_result_intent,
-    tool_state_intent,
-)
 from hetero_lab.lobehub.persistence.writer import is_echo
+
+_PAYLOAD_KEYS = ("apiName", "arguments", "id", "identifier", "type")
+
+
+class Ids:
+    """Messages and threads are numbered apart, both from the seed's number."""
+
+    def __init__(self, seed: int) -> None:
+        self.messages = self.threads = seed
+
+    def message(self) -> str:
+        self.messages += 1
+        return f"msg_{self.messages}"
+
+    def thread(self) -> str:
+        self.threads += 1
+        return f"thd_{self.threads}"
+
+
+class Turn:
+    def __init__(self, row_id: str) -> None:
+        self.row_id = row_id
+        self.pieces: dict[str, list[str]] = {"content": [], "reasoning": []}
+        self._tool_count = 0
+        self._last_listed: list[Any] = []
+
+    def written(self) -> Object:
+        """The text and the reasoning so far, each only if there is some."""
+        texts = {}
+        for name, pieces in self.pieces.items():
+            if len(pieces) > 1:
+                pieces[:] = [concatenated(pieces)]
+            if pieces and pieces[0]:
+                texts[name] = pieces[0]
+        return texts
+
+    def streamed(self, field: str, piece: str, *, replace: bool = False) -> Intent:
+        return {
+            "kind": "streamContent",
+            "messageId": self.row_id,
+            "field": field,
+            "piece": piece,
+            "replace": replace,
+        }
+
+    def tool_batch(self, listed: list[Any], known: set[Any], ids: Ids) -> Intent:
+        """Give a row to each listed tool that is not among the `known` ids, and add it to them."""
+        fresh = []
+        for tool in listed[self._unchanged_head(listed) :]:
+            if isinstance(tool, dict) and (call_id := as_key(tool.get("id"))) not in known:
+                known.add(call_id)
+                payload = picked(tool, *_PAYLOAD_KEYS)
+                fresh.append({"payload": payload, "toolMessageId": ids.message(), "isNew": True})
+        kept, self._last_listed = self._tool_count, listed
+        self._tool_count += len(fresh)
+        return {
+            "kind": "persistToolBatch",
+            "assistantMessageId": self.row_id,
+            "kept": kept,
+            "tools": fresh,
+            **self.written(),
+        }
+
+    def _unchanged_head(self, listed: list[Any]) -> int:
+        """The list is cumulative and can hold thousands: skip what it shares with the last one."""
+        last = self._last_listed
+        count = len(last)
+        shares = 0 < count <= len(listed) and listed[count - 1] is last[-1]
+        return count if shares and listed[:count] == last else 0
+
+
+def tool_state_intent(chunk: Object) -> Intent | None:
+    call_id, state = as_text(chunk.get("toolCallId")), chunk.get("pluginState")
+    sequence = as_count(chunk.get("snapshotSeq")) or 0
+    is_snapshot = chunk.get("snapshotMode") == "replace" and sequence > 0
+    if not (is_snapshot and call_id and isinstance(state, dict)):
+        return None
+    return {
+        "kind": "updateToolState",
+        "toolCallId": call_id,
+        "pluginState": state,
+        "snapshotSeq": sequence,
+    }
+
+
+def tool_result_intent(result: Object) -> Intent:
+    content = result.get("content")
+    intent = {
+        "kind": "resolveToolResult",
+        "toolCallId": result["toolCallId"],
+        "content": "" if content is None else content,
+        "isError": bool(result.get("isError")),
+    }
+    if "pluginState" in result:
+        intent["pluginState"] = result["pluginState"]
+    return intent
+
+
+@dataclass
+class _Run:
+    thread_id: str
+    turn: Turn
+    message_id: Any  # the CLI's id for the turn
+    tool_ids: set[Any] = field(default_factory=set)
+
+    def scoped(self, intent: Intent) -> Intent:
+        intent["threadId"] = self.thread_id
+        return intent
+
+    def provenance(self) -> Object:
+        return non_null(subagentMessageId=self.message_id or None)
+
+
+class SubagentReducer:
+    def __init__(self, ids: Ids, *, streams: bool) -> None:
+        self._ids, self._streams = ids, streams
+        self._runs: dict[Any, _Run] = {}
+        self._closed: set[Any] = set()
+
+    def reduce(self, kind: str, data: Object, main_assistant: str) -> list[Intent]:
+        if kind == "stream_chunk":
+            return self._on_chunk(data, main_assistant)
+        if kind == "tool_result":
+            return self.on_tool_result(data)
+        if kind == "step_complete" and data.get("phase") == "turn_metadata":
+            return self._on_usage(data)
+        return self.close_all() if kind in ("agent_runtime_end", "error") else []
+
+    def _on_chunk(self, chunk: Object, main_assistant: str) -> list[Intent]:
+        kind, context = chunk.get("chunkType"), chunk["subagent"]
+        if kind == "tool_state":
+            update = tool_state_intent(chunk)
+            owner = update and self._owner(update["toolCallId"])
+            return [owner.scoped(update)] if update and owner else []
+        text_field = "content" if kind == "text" else "reasoning"
+        piece = as_text(chunk.get(text_field)) if kind in ("text", "reasoning") else None
+        tools = as_list(chunk.get("toolsCalling")) if kind == "tools_calling" else []
+        if not (piece or tools) or context["parentToolCallId"] in self._closed:
+            return []
+        run, intents = self._enter(context, main_assistant)
+        if piece:
+            run.turn.pieces[text_field].append(piece)
+            if self._streams:
+                intents.append(run.scoped(run.turn.streamed(text_field, piece)))
+        else:
+            batch = run.turn.tool_batch(tools, run.tool_ids, self._ids)
+            intents.append(run.scoped(batch | run.provenance()))
+        return intents
+
+    def _enter(self, context: Object, main_assistant: str) -> tuple[_Run, list[Intent]]:
+        parent, message_id = context["parentToolCallId"], context.get("subagentMessageId")
+        run = self._runs.get(parent)
+        if run is None:
+            thread, prompt = self._open_thread(context, main_assistant)
+            run = self._runs[parent] = _Run(thread["threadId"], Turn(prompt["messageId"]), None)
+            intents = [thread, prompt]
+        elif truthy(message_id) and as_key(message_id) != run.message_id:
+            intents = self._save(run)
+        else:
+            return run, []
+        assistant = self._message(run.thread_id, "assistant", "", run.turn.row_id)
+        run.turn, run.message_id = Turn(assistant["messageId"]), as_key(message_id)
+        return run, [*intents, assistant | picked(context, "subagentMessageId")]
+
+    def _open_thread(self, context: Object, main_assistant: str) -> tuple[Intent, Intent]:
+        spawn, thread_id = as_object(context.get("spawnMetadata")), self._ids.thread()
+        description = head(as_text(spawn.get("description")) or "", 80)
+        thread = {
+            "kind": "createThread",
+            "threadId": thread_id,
+            "parentToolCallId": context["parentToolCallId"],
+            "sourceToolCallId": context["parentToolCallId"],
+            "sourceMessageId": main_assistant,
+            "title": description or as_text(spawn.get("subagentType")) or "Subagent",
+            "topicId": TOPIC_ID,
+            **picked(spawn, "subagentType"),
+        }
+        prompt = as_text(spawn.get("prompt")) or ""
+        return thread, self._message(thread_id, "user", prompt, main_assistant)
+
+    def _message(self, thread_id: str, role: str, content: Any, parent_id: str) -> Intent:
+        return {
+            "kind": "createMessage",
+            "messageId": self._ids.message(),
+            "role": role,
+            "content": content,
+            "parentId": parent_id,
+            "threadId": thread_id,
+            "agentId": AGENT_ID,
+            "topicId": TOPIC_ID,
+        }
+
+    def _save(self, run: _Run) -> list[Intent]:
+        texts = run.turn.written()
+        intent = {"kind": "persistContent", "messageId": run.turn.row_id, **texts}
+        return [run.scoped(intent)] if texts else []
+
+    def _owner(self, call_id: Any) -> _Run | None:
+        for run in self._runs.values():
+            if call_id in run.tool_ids:
+                return run
+        return None
+
+    def on_tool_result(self, result: Object) -> list[Intent]:
+        """For results of either scope."""
+        if not self._runs or not (call_id := as_key(result.get("toolCallId"))):
+            return []
+        if call_id in self._runs:
+            return self._close(call_id, result.get("content"))
+        owner = self._owner(call_id)
+        return [owner.scoped(tool_result_intent(result))] if owner else []
+
+    def _on_usage(self, data: Object) -> list[Intent]:
+        run = self._runs.get(data["subagent"]["parentToolCallId"])
+        if not run or not truthy(data.get("usage")):
+            return []
+        intent = {"kind": "recordUsage", "messageId": run.turn.row_id, **run.provenance()}
+        return [run.scoped(intent | picked(data, "usage", "model", "provider"))]
+
+    def close_all(self) -> list[Intent]:
+        return [intent for parent in list(self._runs) for intent in self._close(parent, None)]
+
+    def _close(self, parent: Any, report: Any) -> list[Intent]:
+        run = self._runs.pop(parent)
+        self._closed.add(parent)
+        intents = self._save(run)
+        if report:
+            intents.append(self._message(run.thread_id, "assistant", report, run.turn.row_id))
+        return [*intents, run.scoped({"kind": "finalizeThread"})]
 
 
 class MainReducer:
