@@ -351,7 +351,9 @@ def with_markers(value, choose):
         return choose.choice([f"{value} {MARKER}", f"{value}{MARKER}", f"{MARKER}{value}"])
     if isinstance(value, dict):
         more = {MARKER: {"type": MARKER}} if choose.random() < 0.1 else {}
-        return {k: v if "session" in k else with_markers(v, choose) for k, v in value.items()} | more
+        return {
+            k: v if "session" in k else with_markers(v, choose) for k, v in value.items()
+        } | more
     return [with_markers(child, choose) for child in value] if isinstance(value, list) else value
 
 
