@@ -1,4 +1,4 @@
-"""Co-occurrence, census and selection, against a naive walk."""
+"""These tests compare co-occurrence, field statistics and selection with a naive walk."""
 
 import gzip
 import json
@@ -249,7 +249,7 @@ ODD = [
     b'{"other":"\\ud83d","\\ud83d":1}',
     b'{"info":{"status":"\xff\xfe"},"other":"\xc3","\xff":"key"}',
     b'{"info":{"n":9007199254740993}}',
-    b'{"info":{"n":18446744073709551615}}',
+    b'{"info":{"n":18446744073709551615},"other":1e999}',
     b'{"info":{"n":-1e999},"other":1e999}',
     b'{"info":{"n":123456789012345678901234567890}}',
     b'{"info":{"n":1.0},"list":[{"n":1E2},7,null,[]]}',
@@ -316,8 +316,8 @@ def test_two_lines_joined_by_a_warning_are_two_records(tmp_path):
 
 def test_nesting_past_the_limit_is_refused_in_a_key_that_is_not_asked_for(tmp_path):
     deep = "[" * limits.NESTING + "]" * limits.NESTING
-    lines = [{"info": 1}, *[{"b": 1}] * 50, f'{{"b":{deep}}}']
-    with pytest.raises(hl.TraceError, match=":52: this line nests deeper"):
+    lines = [{"info": 1}, *[{"b": "x" * 1000}] * 5000, f'{{"b":{deep}}}']
+    with pytest.raises(hl.TraceError, match=":5002: this line nests deeper"):
         hl.load(write_lines(tmp_path / "t.jsonl", lines)).cooccur("info", by=".info")
 
 
