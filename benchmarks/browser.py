@@ -1,6 +1,7 @@
-"""The workbench in Chromium: from a key or a click to the frame that shows its result."""
+"""This times the workbench in Chromium, from a key or a click to the frame with its result."""
 
 import random
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Page
 
+import hetero_lab as hl
 from benchmarks.corpus import Corpora
 from benchmarks.jupyter import Lab, lab, run_cell
 from benchmarks.measure import duration, heading, judged, row
@@ -38,6 +40,27 @@ def workbench(corpora: Corpora) -> None:
         verdict = judged("longest < 1 s", max(firsts) < 1)
         label = f"First paint in a new kernel, {corpora.describe('long')}"
         row(label, duration(median(firsts)), "", duration(max(firsts)), verdict)
+        short, long = (_following(corpora[name], Path(folder)) for name in ("long", "one-session"))
+        _report(f"Follow update in Python, {corpora.describe('long')}", short, "")
+        verdict = judged("median ≤ 2× the short session's", median(long) <= 2 * median(short))
+        _report("Follow update in Python, this session", long, verdict)
+
+
+def _following(session: Path, folder: Path) -> list[float]:
+    """Times the reading of ten new lines and the views that change. A few updates also check."""
+    lines, growing = session.read_bytes().splitlines(keepends=True), folder / "growing.jsonl"
+    growing.write_bytes(b"".join(lines[:-1000]))
+    bench, laps = hl.load(growing).explore(follow=True), []
+    for start in range(-1000, -10, 10):
+        with growing.open("ab") as file:
+            file.write(b"".join(lines[start : start + 10]))
+        began = time.perf_counter()
+        last = bench.ask("news")["lastLine"]
+        bench.ask("moments", line=last, reach=30)
+        bench.ask("timeline", first=1, last=last)
+        laps.append(time.perf_counter() - began)
+    bench.close()
+    return laps
 
 
 def _cells(session: Path) -> tuple[str, str]:
@@ -63,6 +86,9 @@ def _moving(server: Lab, session: Path) -> None:
     with server.notebook(*_cells(session)) as page:
         row("First paint", duration(_open(page)), "", "", "")
 
+        page.keyboard.press("Home")  # it opens at the end
+        page.wait_for_function("laps.pop()")
+
         def go_to(line: int) -> None:
             page.get_by_label("Go to line").fill(str(line))
             page.keyboard.press("Enter")
@@ -75,7 +101,8 @@ def _moving(server: Lab, session: Path) -> None:
         for label, key in (("row", "j"), ("boundary", "]"), ("call", "c")):
             presses = [partial(page.keyboard.press, key)] * 150
             laps = _laps(page, presses, _KEY_REPEAT_MS)
-            _report(f"Key: next {label}", laps, judged("p95 < 50 ms", _p95(laps) < 0.05))
+            is_met = _p95(laps) < 0.05 and max(laps) < 0.15
+            _report(f"Key: next {label}", laps, judged("p95 < 50 ms, longest < 150 ms", is_met))
         jumps: dict[str, list[Callable[[], None]]] = {
             "go to line": [partial(go_to, chance.randrange(1, 490_000)) for _ in range(25)],
             "click on the timeline": [partial(click, chance.random()) for _ in range(25)],

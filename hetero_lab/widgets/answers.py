@@ -71,8 +71,14 @@ class Answers:
             "views": self._moments.views,
             "hasTurns": len(index.turns) > 1,
             "counts": {
-                "steps": _sum_of(main_steps, index.step_count, "in subagents"),
-                "calls": _sum_of(index.call_count, len(index.joins), "only in the app"),
+                "steps": _sum_of(main_steps, {"in subagents": index.step_count - main_steps}),
+                "calls": _sum_of(
+                    index.call_count,
+                    {
+                        "by the CLI": len(index.joins) - index.call_count - index.app_call_count,
+                        "only in the app": index.app_call_count,
+                    },
+                ),
                 "findings": f"{len(findings):,}",
             },
         }
@@ -140,6 +146,7 @@ class Answers:
         return parsed or (_TERMINAL_CODES.sub("", text) if name == _LOG else text)
 
 
-def _sum_of(part: int, whole: int, rest: str) -> str:
-    """The header counts only `part`, so a tab says what it adds."""
-    return f"{part:,}" + (f" + {whole - part:,} {rest}" if whole > part else "")
+def _sum_of(counted: int, others: dict[str, int]) -> str:
+    """The header has only the first figure, so a tab says what it adds."""
+    added = (f"{count:,} {kind}" for kind, count in others.items() if count)
+    return " + ".join([f"{counted:,}", *added])

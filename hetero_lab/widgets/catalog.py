@@ -48,9 +48,12 @@ class Catalog:
         session = self.session(name)
         if not (self._open and self._open.session.name == session.name):
             self.release()  # a large session is let go before the next is read
-            following = following or session.name in self._followed
-            self._open = OpenSession(session, self._loaded, following=following)
-            if following:
+            is_as_loaded = session.name not in self._followed
+            session = session if is_as_loaded or following else as_on_disk(session)
+            # What the user's adapter gave is only kept for the session as it was loaded.
+            memory = self._loaded.memory if is_as_loaded else None
+            self._open = OpenSession(session, self._loaded.setup, memory, following=following)
+            if following or not is_as_loaded:
                 self._put(self._open.session)
         return self._open
 

@@ -8,7 +8,7 @@ from hetero_lab._util.values import Object, cut
 from hetero_lab.lobehub.bubbles import OpenWindow, SavedRows
 from hetero_lab.shown import events as shown
 from hetero_lab.widgets.index import FactCursor, PlacedRun, SessionIndex, start_of
-from hetero_lab.widgets.labels import as_shown, input_gist
+from hetero_lab.widgets.labels import as_shown, call_label, input_gist
 from hetero_lab.wire.facts import MAIN, Call, HostRequest, Passage, Step, Terminal, Turn
 
 View = Literal["shown", "saved", "wire"]
@@ -19,6 +19,7 @@ _WINDOW = 20
 _ENDS_KEPT = {"text": 500, "reasoning": 150}
 _RESULT_LENGTH = 200
 _TODOS = 20
+_NOT_SENT = ("tools", "input", "seq")
 
 
 class Conversation:
@@ -78,12 +79,13 @@ class Conversation:
                 entry.voice: text
             }
         if isinstance(entry, Call):
-            looks = {"role": "tool", "call": entry.id, "name": entry.name}
-            looks["input"] = entry.input if (entry.input_line or 0) <= at else None
+            name, given = call_label(entry)
+            looks: Object = {"role": "tool", "call": entry.id, "name": name}
+            looks["gist"] = given if (entry.input_line or 0) <= at else None
             if entry.result_line is None or at < entry.result_line:
                 return looks | {"outcome": "waiting"}
             todos = [(todo.labels[0], todo.status) for todo in entry.todos or () if todo.labels]
-            text = entry.result or entry.result_summary
+            text = entry.result or entry.display or entry.result_summary
             return looks | {"outcome": entry.outcome, "text": text, "todos": todos}
         if isinstance(entry, Turn):
             label = f"turn {entry.number}"
@@ -363,7 +365,7 @@ class Chat:
 
     def _trimmed(self, whole: Object, at: int | None) -> Object:
         """Returns what the browser gets of a bubble. `at` is None for a saved row."""
-        bubble = {name: value for name, value in whole.items() if value and name != "tools"}
+        bubble = {name: value for name, value in whole.items() if value and name not in _NOT_SENT}
         if "seq" in whole:
             bubble["line"] = self._placed.line_of(whole["seq"])
         for name in bubble.keys() & {"role", "name", "label", "tokens"}:
@@ -372,7 +374,7 @@ class Chat:
             bubble["outcome"] = whole.get("outcome") or self._outcome(whole, at)
             call = self._index.call_with(call_id, bubble.get("line"))
             bubble["faults"] = [fault.code for fault in self._index.faults_of(call_id, call)]
-            bubble["input"] = input_gist(whole.get("input"))
+            bubble["gist"] = whole.get("gist") or input_gist(whole.get("input"))
         if whole["role"] == "tool":
             bubble["text"] = cut(whole.get("text", ""), _RESULT_LENGTH)
         else:

@@ -147,7 +147,7 @@ class SessionIndex:
         self.requests = ByLine[HostRequest]()
         self.steps: defaultdict[str, list[Step]] = defaultdict(list, {MAIN: []})  # by scope
         self.calls: defaultdict[str, list[Call]] = defaultdict(list)  # by scope
-        self.step_count = self.call_count = 0
+        self.step_count = self.call_count = self.app_call_count = 0
         self.joins: list[Join] = []
         self.join_rows: dict[Call, int] = {}
         self.boundaries, self.call_ends = ByLine[Step](), ByLine[Call]()
@@ -190,12 +190,13 @@ class SessionIndex:
             self._take_facts(placed)
             mentioned = placed.shown.announcements | placed.shown.results
             known = judged.match.call_of | placed.facts.calls
-            self.joins += [Join(placed, id, None) for id in mentioned if id not in known]
+            self.joins += (extra := [Join(placed, id, None) for id in mentioned if id not in known])
+            self.app_call_count += len(extra)
 
     def _take_facts(self, placed: PlacedRun) -> None:
         for fact in self._cursor.news(placed.facts):
             if isinstance(fact, Call):
-                self.call_count += 1
+                self.call_count += fact.is_counted
                 self.calls[fact.step.scope].append(fact)
                 self.call_ends.add(fact.line, fact)
                 self.unanswered.append(fact)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from hetero_lab._util.values import Object, cut, dumps, parsed_or_text
 from hetero_lab.checks.finding import Finding
 from hetero_lab.shown.vocabulary import Description
+from hetero_lab.wire.facts import Call
 from hetero_lab.wire.kinds import gist
 
 PAGE = 40  # as in static/pages.js
@@ -24,6 +25,12 @@ def as_shown(value: Any) -> str:
 def input_gist(given: Any) -> str:
     given = parsed_or_text(given) if isinstance(given, str) else given
     return cut(gist(given) or as_shown(given or None))
+
+
+def call_label(call: Call) -> tuple[str, str]:
+    """Returns the tool's name and its input. A wire may start a subagent without naming a tool."""
+    name = call.name or ("subagent" if call.subagent is not None else "tool")
+    return cut(name), input_gist(call.input or call.subagent)
 
 
 def event_label(told: Description) -> tuple[str, str]:

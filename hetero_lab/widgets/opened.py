@@ -4,7 +4,7 @@ import gc
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from weakref import WeakSet
@@ -13,11 +13,10 @@ from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.parallel import bulk_work
 from hetero_lab._util.progress import progress
 from hetero_lab.pipeline.analysis import Analysis, Memory, judge
-from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.setup import Setup
 from hetero_lab.pipeline.verdict import Summary
 from hetero_lab.sources.discovery import find_sessions
-from hetero_lab.sources.files import ChangedError, File
+from hetero_lab.sources.files import ChangedError, File, file_at
 from hetero_lab.sources.session import Session
 from hetero_lab.widgets.answers import Answers
 from hetero_lab.widgets.index import SessionIndex
@@ -90,20 +89,22 @@ class OpenSession:
 
     answers: Answers
 
-    def __init__(self, session: Session, loaded: Corpus, *, following: bool) -> None:
+    def __init__(
+        self, session: Session, setup: Setup, memory: Memory | None, *, following: bool
+    ) -> None:
         self.session, self.version = session, next(_versions)
-        self._setup, self._pace = loaded.setup, Pace()
+        self._setup, self._pace = setup, Pace()
         self._live: _Pass | None = None
         self._is_live_shown = False
         self._finished_at: int | None = None  # the size that the last finished pass read
+        self._exit = Exit()  # as that pass saw it
         self._earlier_fault: Summary | None = None
         self._state: tuple[object, ...] | None = None
         if following and self.can_grow:
             self.catch_up()
         else:
             with self._reading(session):
-                self._state = state_of(session)
-                self._finish(_Pass(session, self._setup, loaded.memory), session)
+                self._finish(_Pass(session, setup, memory), session)
 
     @property
     def can_grow(self) -> bool:
@@ -114,45 +115,48 @@ class OpenSession:
         """Reads what has been written since, and checks it if the time for that has come."""
         if not self.can_grow:
             return
-        now = as_on_disk(self.session)
-        state = state_of(now)
+        state = state_of(self.session)
+        is_same_beside = self._state and state[1:] == self._state[1:]
+        if is_same_beside and not (self._pace.is_due or self.session.stdout.rest):
+            now = replace(self.session, stdout=file_at(self.session.path))  # which is quicker
+        else:
+            now = as_on_disk(self.session)
+        state = now.size, *state[1:]
         try:
             self.session.stdout.start_of(1)
         except ChangedError:  # it has not just grown
             self._live = self._earlier_fault = self._state = self._finished_at = None
             self._pace = Pace()
+        is_changed, self._state = state != self._state, state
         with self._reading(now):
             if now.stdout.rest:  # new lines in several files cannot be told by one position
-                if state != self._state and self._pace.is_due:
-                    self._state, self._live = state, None
+                self._live = None
+                if not self._has_read(now) and self._pace.is_due:
                     self._finish(_Pass(now, self._setup), now)
-                return
-            if state != self._state:
-                self._state = state
+            elif is_changed and not self._has_read(now):
                 self._read_on(now)
             if self._live:
                 self._check_if_due(self._live, now)
+
+    def _has_read(self, now: Session) -> bool:
+        """Pressing Follow changes nothing until there is something new."""
+        is_finished = not self._live and self._finished_at == now.size
+        return is_finished and self._exit == Exit.of(now)
 
     def close(self) -> None:
         if self in _large_sessions:
             _large_sessions.remove(self)
             del self.answers
             self._live = None
-            gc.unfreeze()
-            gc.collect()
+            _collect_frozen()
             if _large_sessions:
                 gc.freeze()
 
     @contextmanager
     def _reading(self, now: Session) -> Iterator[None]:
-        version = self.version
         try:
             with bulk_work():
                 yield
-                if now.size > _LARGE and self.version != version:
-                    # Or the collector would walk its millions of objects, and stall a key.
-                    _large_sessions.add(self)
-                    gc.freeze()
         except UnreadableError as error:
             self._live, self._is_live_shown = None, False
             self._show(SessionIndex(Summary.unreadable(now, str(error)), Stream(), []), now)
@@ -204,7 +208,7 @@ class OpenSession:
             whole.analysis.judge()
             summary = Summary.of(whole.analysis)
             self._show(SessionIndex(summary, whole.stream, whole.analysis.judged), session)
-        self._is_live_shown, self._finished_at = False, session.size
+        self._is_live_shown, self._finished_at, self._exit = False, session.size, Exit.of(session)
         # An open pass cannot see all that this one does. But more lines can repair a torn end.
         is_lasting = summary.verdict.broken_layer not in (None, "raw")
         self._earlier_fault = summary if is_lasting else None
@@ -212,6 +216,16 @@ class OpenSession:
     def _show(self, index: SessionIndex, session: Session) -> None:
         self.answers = Answers(index, session)
         self.session, self.version = session, next(_versions)
+        if session.size > _LARGE:  # or the collector would walk it all, and stall a key
+            if self in _large_sessions:
+                _collect_frozen()
+            _large_sessions.add(self)
+            gc.freeze()
+
+
+def _collect_frozen() -> None:
+    gc.unfreeze()
+    gc.collect()
 
 
 def as_on_disk(session: Session) -> Session:
@@ -220,9 +234,12 @@ def as_on_disk(session: Session) -> Session:
 
 def state_of(session: Session) -> tuple[object, ...]:
     """This changes when the process writes to any of its files, and when it exits."""
-    beside = session.folder.iterdir() if session.folder else ()
-    logs = [file.stat().st_size for file in beside if file.name in ("stderr.log", "stdin.txt")]
-    return session.size, Exit.of(session).recorded, *logs
+    sizes = {}
+    with suppress(OSError):  # whoever reads the session next says what is wrong
+        for file in os.scandir(session.folder) if session.folder else ():
+            if file.path != session.path:
+                sizes[file.name] = file.stat().st_size
+    return session.size, sizes
 
 
 def _up_to(session: Session, end: int) -> Session:

@@ -11,7 +11,7 @@ from hetero_lab.shown.chat import At
 from hetero_lab.shown.events import ToolCall, ToolResult
 from hetero_lab.widgets.chat import request_words
 from hetero_lab.widgets.index import Join, SessionIndex, start_of
-from hetero_lab.widgets.labels import input_gist, page
+from hetero_lab.widgets.labels import call_label, input_gist, page
 from hetero_lab.wire.facts import MAIN, Call, HostRequest, Step, Turn
 
 HOPS = ("raw call", "announced", "row created", "raw result", "adapted result", "row filled")
@@ -113,12 +113,15 @@ class CallsTable:
     def _row(self, join: Join) -> Object:
         placed, call_id, call = join
         announced, _ = _mentions(join)
-        shown = announced.event if announced else None
+        shown = announced.event if announced else ToolCall(call_id)
+        name, given = cut(shown.name or shown.title or ""), input_gist(shown.input)
+        if call:
+            name, given = call_label(call)
         hops = self._hops(join)
         return {
             "call": call_id,
-            "name": cut((call.name if call else shown and (shown.name or shown.title)) or ""),
-            "gist": input_gist(call.input if call else shown and shown.input),
+            "name": name,
+            "gist": given,
             "scope": self._index.scope_name(call.step.scope) if call else "",
             "outcome": call and call.outcome,
             "row": placed.judged.tool_rows.row_of.get(call_id, {}).get("id"),
@@ -148,7 +151,7 @@ class CallsTable:
         filled = result and is_filled(run.rows, tool_rows, call_id, result.event.content)
         item = placed.facts.other_items.get(call_id)
         invented = f"The wire has {f'a {item.detail} item, not a' if item else 'no such'} call"
-        is_firm = call and not call.is_optional
+        is_firm = call and not (call.is_optional or call.is_deferred)
         hops = [
             _hop(called, run.reading.agent.is_understood, announced or adapted, invented),
             _hop(announced, is_due(called), called, "The adapter never announced it"),

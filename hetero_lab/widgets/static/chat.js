@@ -149,11 +149,11 @@ const OUTCOMES = {
   unanswered: () => el("span.unusual", null, "no result"),
 };
 
-function toolTitle({ name, outcome, input, call }) {
+function toolTitle({ name, outcome, gist, call }) {
   return [
     OUTCOMES[outcome]?.(),
     el("b", { title: call }, name ?? "tool"),
-    el("span.dim.grow", { title: input }, input),
+    el("span.dim.grow", { title: gist }, gist),
   ];
 }
 

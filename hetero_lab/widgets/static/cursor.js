@@ -5,7 +5,7 @@ import { Moments } from "./moments.js";
 import { Pages } from "./pages.js";
 
 const REACH = 30; // rows on either side of a moment that come with it
-const MOST_QUEUED = 3; // a held key must not run on after it is let go
+const MOST_QUEUED = 5; // a held key must not run on after it is let go
 
 export class Cursor extends EventTarget {
   overview = null;
@@ -71,13 +71,15 @@ export class Cursor extends EventTarget {
 
   /** After a reload, the old verdict is greyed out until there is a new one. */
   async checkForChanges() {
-    if (!this.session) return;
+    const { session } = this;
+    if (!session) return;
     this.emit("stale", true);
     try {
       await this.update(await this.ask("overview"));
       this.emit("stale", false);
     } catch (problem) {
-      this.report(problem);
+      // If the session is gone, Python has moved us to another.
+      if (session === this.session && !this.isTravelling) this.report(problem);
     }
   }
 
@@ -103,7 +105,7 @@ export class Cursor extends EventTarget {
   /** Such as "row+" or "step-". */
   move(name) {
     if (this.isTravelling) {
-      if (this.#queued.length < MOST_QUEUED) this.#queued.push(name);
+      this.#later(() => this.move(name));
     } else if (this.moment?.moves[name] === undefined) {
       // The move may have become possible with the lines that have just arrived.
       if (this.#isBehind) this.#travel(() => this.#momentAfter(name));
@@ -114,6 +116,7 @@ export class Cursor extends EventTarget {
   }
 
   search(text, backwards) {
+    if (this.isTravelling) return this.#later(() => this.search(text, backwards));
     return this.#travel(async () => {
       const match = await this.ask("search", { text, backwards, record: this.moment.record });
       const moment = match && (await this.#moments.atRecord(match.record));
@@ -139,6 +142,11 @@ export class Cursor extends EventTarget {
     this.setTailing(isTailing);
   }
 
+  /** A move that starts from where the cursor is must wait until it has arrived. */
+  #later(move) {
+    if (this.#queued.length < MOST_QUEUED) this.#queued.push(move);
+  }
+
   async #momentAfter(move) {
     const moments = this.#moments;
     const record = (await moments.atRecord(this.moment.record)).moves[move];
@@ -157,6 +165,7 @@ export class Cursor extends EventTarget {
     }
     this.#startOver(grown);
     this.emit("session", { grown });
+    if (!grown) this.emit("stale", false);
   }
 
   /** This gives way to any move of the user's, and is tried again when that has arrived. */
@@ -205,7 +214,7 @@ export class Cursor extends EventTarget {
     Object.assign(this, { moment, rowId });
     this.isTravelling = false;
     this.emit("moment", {});
-    while (this.#queued.length && !this.isTravelling) this.move(this.#queued.shift());
+    while (this.#queued.length && !this.isTravelling) this.#queued.shift()();
     if (this.isTravelling) return;
     if (this.#isBehind || this.isTailing) this.#catchUp().catch(this.report);
     this.#moments.prefetch(this.moment, this.#lastMove).catch(this.report);

@@ -104,7 +104,10 @@ export const figure = (number) => number?.toLocaleString("en-US") ?? "";
 export const counted = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 /** Long ids keep their prefix and their end, which is enough to tell them apart. */
-export const withShortIds = (text) => text.replace(/\b([a-z]+_)\w{16,}(\w{6})\b/g, "$1…$2");
+export const withShortIds = (text) =>
+  text
+    .replace(/\b([a-z]+_)\w{16,}(\w{6})\b/g, "$1…$2")
+    .replace(/\b[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{6}([\da-f]{6})\b/g, "…$1");
 
 const SIGNS = { error: "✗", warning: "▲", info: "●" };
 

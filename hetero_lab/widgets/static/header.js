@@ -69,8 +69,9 @@ function layer({ text, origin, status }) {
 }
 
 function headline({ error, headline }, cursor) {
-  if (!error) return el(".headline", { title: headline }, headline);
+  const onclick = ({ currentTarget: self }) => (self.ariaExpanded = self.ariaExpanded !== "true");
+  if (!error) return el(".headline", { title: headline, onclick }, headline);
   const place = error.line ? `${error.code} at line ${error.line} →` : error.code;
   const link = button(".link", place, "Go to the first error", () => cursor.open(cursor.session));
-  return el(".headline", { title: error.message }, link, " ", error.message);
+  return el(".headline", { title: headline, onclick }, link, " ", error.message);
 }

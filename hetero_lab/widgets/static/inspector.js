@@ -2,6 +2,7 @@
 
 import { button, counted, el, figure, fill, onlyIfChanged, press } from "./dom.js";
 import { findingDetails } from "./findings.js";
+import { stopsTailing } from "./sync.js";
 import { tree } from "./tree.js";
 
 export function inspector({ cursor, commands }) {
@@ -84,6 +85,7 @@ export function inspector({ cursor, commands }) {
     drawOther({ session, record, rowId, view, bubble, findings, moreFindings, events, moreEvents });
   }
 
+  stopsTailing(element, cursor);
   cursor.on("moment", draw);
   return element;
 }

@@ -1,6 +1,7 @@
 // A table about the open session, which keeps up with the cursor.
 
 import { Pages } from "./pages.js";
+import { stopsTailing } from "./sync.js";
 import { Table } from "./table.js";
 
 /** `given()` adds to the question, and `current()` is the row to keep in view. */
@@ -14,6 +15,7 @@ export function sessionTable(cursor, question, { given, current, ...options }) {
     if (grown) table.draw();
     else table.reveal(0);
   };
+  stopsTailing(table.element, cursor);
   cursor.on("session", refresh);
   cursor.on("moment", ({ stays, picked }) => {
     if (stays || picked) table.draw();

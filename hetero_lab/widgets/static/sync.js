@@ -49,7 +49,8 @@ export async function follow(model, cursor, signal) {
   model.on("change:follow_latest", () => model.get("follow_latest") && onswitch());
   onswitch();
   while (!signal.aborted) {
-    if (model.get("follow") && cursor.moment) {
+    // Python holds one session open, so both sides must first agree on which.
+    if (model.get("follow") && cursor.moment && cursor.session === model.get("session")) {
       try {
         await cursor.update(await cursor.ask("news"));
       } catch (problem) {
