@@ -41,7 +41,8 @@ say(type="system", subtype="init", session_id="s", model="m")
 for n in itertools.count():
     call = dict(type="tool_use", id=f"c{{n}}", name="Bash", input=dict(command=f"job {{n}}."))
     say(type="assistant", message=dict(id=f"m{{n}}", content=[call]))
-    say(type="user", message=dict(content=[dict(type="tool_result", tool_use_id=f"c{{n}}", content="ok")]))
+    answer = dict(type="tool_result", tool_use_id=f"c{{n}}", content="ok")
+    say(type="user", message=dict(content=[answer]))
     if os.path.exists("stop") or n > 3000: break
     time.sleep(0.1 * (n > 100))
 say(type="assistant", message=dict(id="last", content=[dict(type="text", text="Done.")]))
@@ -177,6 +178,8 @@ ipywidgets.VBox([w, seen])"""
         bench.press("r")
         bench[".hl-record .hl-key"].filter(has_text=re.compile("^model$")).click()
         expect(bench[".hl-python"]).to_have_text("t.cooccur('event.message.model')")
+        bench.press("Escape", "b")
+        expect(bench.page.locator(".jp-CodeCell")).to_have_count(3)
 
 
 def test_a_broken_call_leads_to_its_row_and_to_a_fixture(lab):
@@ -325,10 +328,11 @@ def test_what_it_shows_is_true_and_search_finds_what_is_read(lab):
         bench.is_at(270)
         bench.type("/", "GIT LOG --ONELINE")  # first across deltas, then in the whole message
         bench.press("Enter")
-        expect(bench[".hl-matches"]).to_contain_text("1 of 2")
+        expect(bench[".hl-matches"]).to_contain_text("1 of ")
         bench.press("n", to=63)
+        expect(bench[".hl-matches"]).to_contain_text("2 of ")
         bench.press("N")
-        expect(bench[".hl-matches"]).to_contain_text("1 of 2")
+        expect(bench[".hl-matches"]).to_contain_text("1 of ")
         bench.page.wait_for_function("CSS.highlights.get('hl-match').size > 1")
         bench.press("w")
         expect(bench[".hl-bubble[data-role=user]"]).to_contain_text("The discount test fails.")

@@ -209,6 +209,7 @@ def test_reasoning_shown_as_a_call_is_explained_and_is_not_broken(samples):
     extra = [row for row in all_rows(joins, "calls") if row["name"] == "reasoning"]
     assert {row["why"] for row in extra} == {"The wire has a reasoning item, not a call"}
     assert joins.ask("calls", broken=True)["count"] == 0
+    assert "▲ none" in repr(joins)
 
 
 def test_every_call_that_an_adapter_breaks_is_listed_with_its_reason():

@@ -15,7 +15,7 @@ TABS = ("steps", "calls", "fields", "findings", "spawn")
 
 _ROWS_AROUND = 3
 _ROWS_LISTED = 12
-_MARKS = {"ok": "✓ {}", "missing": "✗ none", "wrong": "✗ {}", "unknown": "·"}
+_MARKS = {"ok": "✓ {}", "missing": "✗ none", "wrong": "✗ {}", "extra": "▲ none", "unknown": "·"}
 
 
 def _parts(*names: str) -> Any:

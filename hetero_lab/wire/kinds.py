@@ -8,13 +8,15 @@ from hetero_lab._util.values import Object, as_object, as_text, cut, dumps
 KIND_KEYS = frozenset(("type", "subtype", "method", "sessionUpdate", "event", "item"))
 # The keys that say most about an object, best first.
 _TELLING = (
+    "assistantMessageEvent",
     *("text", "thinking", "reasoning", "partial_json", "command", "file_path", "pattern", "query"),
     *("description", "subject", "message", "error", "content", "result", "delta", "stop_reason"),
+    "stopReason",
     *("content_block", "event", "item", "params", "msg", "part", "payload", "update", "request"),
-    *("response", "rate_limit_info", "changes", "path", "input", "behavior", "status", "name"),
-    *("tool_name", "id", "model", "items", "todos", "usage", "output_tokens"),
+    *("response", "rate_limit_info", "changes", "path", "input", "behavior", "title", "status"),
+    *("name", "tool_name", "id", "model", "items", "todos", "usage", "output_tokens"),
 )
-_NAMED_BY_VALUE = ("status", "stop_reason", "output_tokens")
+_NAMED_BY_VALUE = ("status", "stop_reason", "stopReason", "output_tokens")
 _DEEPEST = 6
 
 

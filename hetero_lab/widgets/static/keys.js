@@ -59,8 +59,11 @@ export function bindKeys(root, { model, cursor, commands, signal }) {
   window.addEventListener("keydown", claim, { capture: true, signal });
 
   root.addEventListener("keydown", (event) => {
-    if (!root.hasAttribute("data-lm-suppress-shortcuts")) return;
     const { key, target } = event;
+    if (!root.hasAttribute("data-lm-suppress-shortcuts")) {
+      if (key === "Escape") root.closest(".jp-Cell")?.focus({ preventScroll: true });
+      return;
+    }
     const isTyping = isInput(target);
     if (key === "Escape") {
       sheet.hidden = true;
