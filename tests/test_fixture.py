@@ -359,18 +359,22 @@ def with_markers(value, choose):
 
 def test_no_allow_list_lets_other_text_through_unreported(shared, tmp_path):
     choose = random.Random(0)
-    traces = sorted([*shared.glob("agents/*/*-failing-tools"), *shared.glob("pairs/*/*-auth-401")])
-    assert len(traces) > 6
+    traces = sorted(
+        [*shared.glob("agents/*/*-failing-tools"), *shared.glob("pairs/*/*-failing-tools")]
+    )
     for number, trace in enumerate(traces):
         for name in ("stdout.jsonl", "stdin.txt"):
             lines = (trace / name).read_text().splitlines() if (trace / name).exists() else []
             values = [with_markers(json.loads(v), choose) for v in lines[:40] if v.startswith("{")]
             write_lines(tmp_path / f"in{number}" / name, values)
         traces = hl.load(tmp_path / f"in{number}/stdout.jsonl", adapter=faulty.Crashes)
+        if traces.steps.is_empty():  # a marker has hit the only message, so the range is refused
+            continue
         end = traces.turns.filter(run=traces.turns["run"].min())["last_line"].max() or 1
         fixture = traces.fixture("adapter-crashed", tmp_path / f"out{number}", lines=(1, end))
         written = "".join(path.read_text(encoding="utf-8") for path in fixture.files)
         assert MARKER not in written or MARKER in "".join(fixture.kept), trace
+    assert len(list(tmp_path.glob("out*"))) > 6
 
 
 def test_a_fault_of_length_in_a_json_result_keeps_nothing(tmp_path):

@@ -77,12 +77,12 @@ def _of_type(*kinds: str) -> _Step:
 
 
 def _where(path: str, value: str) -> _Step:
-    source = f"filter(({{ data }}) => data.{path.replace('.', '?.')} === {json.dumps(value)})"
+    source = f"filter(({{ data }}) => data?.{path.replace('.', '?.')} === {json.dumps(value)})"
     return _Step(source, lambda events: [e for e in events if at_path(e["data"], path) == value])
 
 
 def _having(key: str, *, is_set: bool = True) -> _Step:
-    source = f"filter(({{ data }}) => {'' if is_set else '!'}data.{key})"
+    source = f"filter(({{ data }}) => {'' if is_set else '!'}data?.{key})"
     return _Step(source, lambda events: [e for e in events if truthy(e["data"].get(key)) == is_set])
 
 
@@ -107,7 +107,7 @@ _LAST = _Step("slice(-1)", lambda items: items[-1:])
 _JOINED = _Step('join("")', lambda texts: "".join(filter(None, map(as_text, texts))))
 _SQUEEZED = _Step('replaceAll(/\\s/g, "")', lambda text: "".join(text.split()))
 _CALLS = _Step(
-    "flatMap(({ data }) => data.toolsCalling ?? [])",
+    "flatMap(({ data }) => data?.toolsCalling ?? [])",
     lambda events: [call for e in events for call in as_list(e["data"].get("toolsCalling"))],
 )
 _IDS = _Step("map(({ id }) => id)", lambda calls: [at_path(call, "id") for call in calls])
@@ -120,7 +120,7 @@ _INPUTS = _Step(
     lambda calls: [parsed_or_text(as_text(at_path(call, "arguments")) or "") for call in calls],
 )
 _TODOS = _Step(
-    "flatMap(({ data }) => data.pluginState?.todos ?? [])",
+    "flatMap(({ data }) => data?.pluginState?.todos ?? [])",
     lambda events: list(filter(None, (at_path(e["data"], "pluginState.todos") for e in events))),
 )
 _ITEMS = _Step(
