@@ -13,7 +13,7 @@ from hetero_lab.fields.columns import Columns, warn
 from hetero_lab.fields.paths import FieldPath, Wildcard, last_key, show
 from hetero_lab.pipeline.frames import frame_of_rows
 
-Place = tuple[str, FieldPath]  # an event kind, and a path in it
+KindPath = tuple[str, FieldPath]  # an event kind, and a path in it
 
 _SCHEMA = dict.fromkeys(("status", "kind", "path", "near"), pl.String) | {
     "events": pl.Int64,
@@ -53,7 +53,7 @@ def reads(columns: Columns, *, everything: bool) -> pl.DataFrame:
 def _differences(seen: Reads, census: Census) -> Iterator[tuple[str, str, str, str | None, int]]:
     found = {_as_counted(place, census) for place in seen.found}
     whole = {_as_counted(place, census) for place in seen.whole}
-    missed: Counter[Place] = Counter()
+    missed: Counter[KindPath] = Counter()
     for place, lines in seen.missed.items():
         missed[_as_counted(place, census)] += lines
     on_wire = {(k, path): n for path, tally in census.paths.items() for k, n in tally.kinds.items()}
@@ -72,7 +72,7 @@ def _differences(seen: Reads, census: Census) -> Iterator[tuple[str, str, str, s
             yield status, kind, show(path), near.get((kind, path)), events
 
 
-def _as_counted(place: tuple[str, Sequence[str | None]], census: Census) -> Place:
+def _as_counted(place: tuple[str, Sequence[str | None]], census: Census) -> KindPath:
     """The statistics have `*` for a key that is data, and keeps a logger's envelope."""
     kind, steps = place
     envelope = census.paths.get((_ENVELOPE, "method"))
@@ -87,7 +87,7 @@ def _as_counted(place: tuple[str, Sequence[str | None]], census: Census) -> Plac
     return kind, path
 
 
-def _is_first_unread(place: Place, found: set[Place], whole: set[Place]) -> bool:
+def _is_first_unread(place: KindPath, found: set[KindPath], whole: set[KindPath]) -> bool:
     """What lies below an unread key is not listed again."""
     kind, path = place
     if place in found or path[-1] is Wildcard.ELEMENT or path == (_ENVELOPE,):
@@ -100,7 +100,7 @@ def _is_first_unread(place: Place, found: set[Place], whole: set[Place]) -> bool
     return parent in ((), (_ENVELOPE,)) or (kind, parent) in found
 
 
-def _pairs(in_vain: Iterable[Place], unread: Iterable[Place]) -> dict[Place, str]:
+def _pairs(in_vain: Iterable[KindPath], unread: Iterable[KindPath]) -> dict[KindPath, str]:
     """Pair each missing path with the unread one that it most likely means.
 
     That is a similar key in the same object, or the same key in another.
@@ -115,7 +115,7 @@ def _pairs(in_vain: Iterable[Place], unread: Iterable[Place]) -> dict[Place, str
         if sent[:-1] == asked[:-1] or sent[-1] == asked[-1]
     ]
     candidates.sort(key=lambda c: (-c[0], show(c[2]), show(c[3])))
-    near: dict[Place, str] = {}
+    near: dict[KindPath, str] = {}
     for score, kind, asked, sent in candidates:
         if score >= _NEAR_ENOUGH and (kind, asked) not in near and (kind, sent) not in near:
             near[kind, asked], near[kind, sent] = show(sent), show(asked)
