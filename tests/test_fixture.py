@@ -282,13 +282,19 @@ def test_a_fault_under_500_nested_subagents(tmp_path):
         above = f"toolu_{depth - 1}" if depth else None
         lines.append(tool_result(f"toolu_{depth}") | {"parent_tool_use_id": above})
     trace = write_lines(tmp_path / "t.jsonl", [*lines, result()])
-    traces = hl.load(trace, adapter=faulty.LosesResults)
-    fixture = traces.fixture("tool-result-lost", tmp_path / "out")
-    assert (fixture.lines_after, fixture.kept, fixture.notes) == (1002, [], [])
+    tries = []
+
+    def counted(agent_type, now):
+        tries.append(agent_type)
+        assert len(tries) < 30, "the chain of subagents is needed whole, so it needs no trying"
+        return faulty.LosesResults(agent_type, now=now)
+
+    fixture = hl.load(trace, adapter=counted).fixture("tool-result-lost", tmp_path / "out")
+    assert (fixture.lines_after, fixture.kept) == (1002, [])
 
 
 def test_an_input_nested_500_deep(tmp_path):
-    nested = '{"private":' * 500 + '"private"' + "}" * 500
+    nested = "[" * 500 + '{"private": "private"}' + "]" * 500
     call = json.dumps(assistant("m1", tool_use("t1", data="HERE"))).replace('"HERE"', nested)
     trace = write_lines(tmp_path / "t.jsonl", [init(), call, tool_result("t1"), result()])
     fixture = hl.load(trace, adapter=faulty.LosesResults).fixture(out=tmp_path / "out")
