@@ -26,18 +26,24 @@ A finding has a stable `code`, the raw `line` to look at, a `message` with the e
 `hint`. Read them in `t.findings` or with `hetero-lab check`. To start from what you see in the
 chat, use [the debugging guide](debugging.md).
 
-**Layers.** `raw` is the CLI's output, `adapter` the unified events made from it, and `persistence`
-the rows made from those. Each is checked against the evidence to its left, never against the
-built-in adapter. `dispatch` stands beside the pipeline: see [dispatch identity](identity.md).
+**Layers.** `raw` is the CLI's output. `adapter` is the events that the app made from it, and
+`persistence` is the rows that LobeHub made from those events. Each layer is compared with the one
+to its left, never with the built-in adapter. `dispatch` stands beside the pipeline: see
+[dispatch identity](identity.md).
 
-**Severities.** `error` means that a contract is broken, `warning` marks something that misleads
-adapters, and `info` gives context. The tables have each code's usual severity.
+| Severity | Means |
+|---|---|
+| `error` | The chat is wrong or stuck. Content is lost, doubled, changed or misplaced, or an ending is wrong or missing |
+| `warning` | The chat is poorer than it could be, or the wire has something that misleads adapters |
+| `info` | This is only context |
 
-**Verdicts.** A session is `broken` when a pipeline layer has an error, and the leftmost such layer
-is its `broken_layer`: mend that one first. It is `not checked` when a layer could not be judged,
-and otherwise it `holds`, as does a run that failed for a real reason and was reported correctly.
-A verdict says where each layer came from: the app, your code or the built-in replay. The UI cannot
-be observed, so when all three layers hold, look at UI hydration next.
+The tables below have each code's usual severity. One cause gives one finding, in its leftmost
+layer. Many like findings are folded into one, which lists the other lines.
+
+An app may rename a tool, reformat a result, cut a text if it marks the cut, split text into other
+chunks, and add keys and events of its own. None of these gets a finding.
+[The verdict](frames.md#the-verdict) says when a layer earns its tick, and
+[How far to trust a tick](trust.md) says what the checks miss.
 """
 
 
