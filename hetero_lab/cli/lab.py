@@ -157,6 +157,9 @@ def _serve(folder: Path, workbench: str, scratch: Path, port: int, browser: bool
         ],
         tornado_settings={"page_config_hook": configure_page},
     )
+    # The kernel starts, and imports the widgets, while the browser is still loading JupyterLab.
+    session = {"path": workbench, "name": workbench, "type": "notebook", "kernel_name": "python3"}
+    server.io_loop.add_callback(server.session_manager.create_session, **session)
     server.start()
 
 
