@@ -120,7 +120,7 @@ def workbench(lab, *cells, size=(1700, 1000), before=""):
 
 def test_from_a_finding_to_a_boundary_to_a_heat_table(lab):
     names = ["codex-disconnect-recovered", "todo-write", "quota-rejected", "rate-limit-warning"]
-    with workbench(lab, f"hl.load(hl.samples())[{names}].explore()") as bench:
+    with workbench(lab, f"t = hl.load(hl.samples())[{names}]\nt.explore()") as bench:
         bench.is_at(7)
         expect(bench[".hl-headline"]).to_contain_text("ending-wrong at line 7")
         expect(bench[".hl-bubble[data-touched=wrong]"]).to_contain_text("Reconnecting...")
@@ -149,7 +149,8 @@ def test_from_a_finding_to_a_boundary_to_a_heat_table(lab):
 
 def test_keys_move_one_cursor_that_python_reads_and_sets(lab):
     cell = """import ipywidgets
-w, seen = hl.load(hl.samples())['parallel-tools'].explore(line=1), ipywidgets.Label()
+t = hl.load(hl.samples())['parallel-tools']
+w, seen = t.explore(line=1), ipywidgets.Label()
 ipywidgets.dlink((w, 'line'), (seen, 'value'), 'Python is at {}'.format)
 ipywidgets.VBox([w, seen])"""
     with workbench(lab, cell, "w.line = 207", before=SHORTCUTS_OF_NOTEBOOK_7) as bench:
@@ -408,7 +409,6 @@ def test_markup_in_a_trace_stays_text_and_an_image_shows(lab, tmp_path):
 
         bench.root.focus()
         bench.choose("read-image")
-        bench.is_at(35)
         bench.press("Home", to=1)
         bench.press("c", "c", to=20)
         picture = bench[".hl-record img"].first

@@ -41,8 +41,8 @@ export function audit({ model, cursor }, describe) {
     },
   });
 
-  const commit = () =>
-    save(model, Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()])));
+  const typed = () => Object.fromEntries(inputs.map(({ name, value }) => [name, value.trim()]));
+  const commit = () => save(model, typed());
   const inputs = Object.entries(EXAMPLES).map(([name, example]) =>
     el("input", {
       name,
@@ -57,7 +57,7 @@ export function audit({ model, cursor }, describe) {
     el("option", { value: "ending" }, "at the ending"),
   ];
   // Until the user chooses, Python does: a truth about @ending is tested at the ending.
-  const chooseAt = () => save(model, { at: at.value });
+  const chooseAt = () => save(model, { ...typed(), at: at.value });
   const at = el("select", { "aria-label": "at", onchange: chooseAt }, choices);
   const question = () => Object.fromEntries(SETTINGS.map((name) => [name, model.get(name)]));
   const isComplete = () => model.get("rule") && model.get("truth");

@@ -23,6 +23,7 @@ export class Cursor extends EventTarget {
   #kernel;
   #moments = null;
   #ticket = 0;
+  #opening = null; // the ticket of a trip to another session
   #isBehind = false; // the session has changed since the moment was fetched
   #queued = [];
   #lastMove = "row+";
@@ -34,6 +35,10 @@ export class Cursor extends EventTarget {
 
   get session() {
     return this.overview?.session ?? null;
+  }
+
+  get isOpening() {
+    return this.isTravelling && this.#opening === this.#ticket;
   }
 
   on(name, listener) {
@@ -50,13 +55,16 @@ export class Cursor extends EventTarget {
 
   /** Without a line, it opens where Python says that the user should look. */
   open(session, line, { tail = false } = {}) {
-    if (session === this.session && this.moment) return this.goTo(line ?? this.overview.landing);
+    if (session === this.session && this.moment && !this.isOpening) {
+      return this.goTo(line ?? this.overview.landing);
+    }
     const arrival = this.#travel(async (isCurrent) => {
       const overview = await this.ask("overview", { session });
       if (!isCurrent()) return null;
       this.#adopt(overview);
       return this.#moments.atLine(tail ? overview.lastLine : (line ?? overview.landing ?? 0));
     });
+    this.#opening = this.#ticket;
     if (tail) this.setTailing(true);
     return arrival;
   }
@@ -91,6 +99,7 @@ export class Cursor extends EventTarget {
   }
 
   goTo(line, rowId = null) {
+    if (this.isOpening) return this.later(() => this.goTo(line, rowId));
     return this.#travel(() => this.#moments.atLine(line ?? 0), rowId);
   }
 
@@ -105,7 +114,7 @@ export class Cursor extends EventTarget {
   /** Such as "row+" or "step-". */
   move(name) {
     if (this.isTravelling) {
-      this.#later(() => this.move(name));
+      this.later(() => this.move(name));
     } else if (this.moment?.moves[name] === undefined) {
       // The move may have become possible with the lines that have just arrived.
       if (this.#isBehind) this.#travel(() => this.#momentAfter(name));
@@ -116,7 +125,7 @@ export class Cursor extends EventTarget {
   }
 
   search(text, backwards) {
-    if (this.isTravelling) return this.#later(() => this.search(text, backwards));
+    if (this.isTravelling) return this.later(() => this.search(text, backwards));
     return this.#travel(async () => {
       const match = await this.ask("search", { text, backwards, record: this.moment.record });
       const moment = match && (await this.#moments.atRecord(match.record));
@@ -143,7 +152,7 @@ export class Cursor extends EventTarget {
   }
 
   /** A move that starts from where the cursor is must wait until it has arrived. */
-  #later(move) {
+  later(move) {
     if (this.#queued.length < MOST_QUEUED) this.#queued.push(move);
   }
 

@@ -34,6 +34,18 @@ const BINDINGS = [
   ["This list", "help", { "?": null }],
 ];
 
+// The other commands need a line, and wait while a session is being opened.
+const AT_ANY_TIME = [
+  "goTo",
+  "search",
+  "sessions",
+  "tab",
+  "inspect",
+  "reload",
+  "fullScreen",
+  "help",
+];
+
 export function bindKeys(root, { model, cursor, commands, signal }) {
   commands.move = (name) => cursor.move(name);
   commands.edge = (which) => {
@@ -72,9 +84,12 @@ export function bindKeys(root, { model, cursor, commands, signal }) {
     // In the notebook, plain letters cut and delete cells.
     event.stopPropagation();
     const binding = bindings.find(([, , keys]) => Object.hasOwn(keys, key));
-    if (isTyping || !binding || !cursor.moment || (event.altKey && key.length > 1)) return;
+    if (isTyping || !binding || (event.altKey && key.length > 1)) return;
     event.preventDefault();
-    commands[binding[1]](binding[2][key]);
+    const act = () => commands[binding[1]](binding[2][key]);
+    if (AT_ANY_TIME.includes(binding[1])) act();
+    else if (cursor.isOpening) cursor.later(act);
+    else if (cursor.moment) act();
   });
 }
 
