@@ -13,7 +13,7 @@ from hetero_lab.sources.session import Session
 if TYPE_CHECKING:
     from hetero_lab.adapters.contract import AdapterSource
     from hetero_lab.lobehub.exports import Rows
-    from hetero_lab.lobehub.persistence.contract import ReducerSource
+    from hetero_lab.lobehub.persistence.reducer import ReducerSource
     from hetero_lab.pipeline.ownership import Dump
     from hetero_lab.shown.vocabulary import Vocabulary
     from hetero_lab.sources.discovery import PathLike, Paths

@@ -7,9 +7,13 @@ from datetime import datetime
 from hetero_lab._util.javascript import as_key, truthy
 from hetero_lab._util.values import Object, as_object, as_text
 from hetero_lab.adapters.contract import Event
-from hetero_lab.lobehub.persistence.contract import Reducer, ReducerSource
 from hetero_lab.lobehub.persistence.database import Database, History, Write
-from hetero_lab.lobehub.persistence.reducer import MainReducer, is_subagent_scoped
+from hetero_lab.lobehub.persistence.reducer import (
+    MainReducer,
+    Reducer,
+    ReducerSource,
+    is_subagent_scoped,
+)
 from hetero_lab.lobehub.persistence.writer import Writer, is_echo, row_error
 
 __all__ = ["Executor", "Write"]

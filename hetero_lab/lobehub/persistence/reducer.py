@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
+from typing import Any, Protocol
 
 from hetero_lab._util.javascript import (
     as_key,
@@ -15,10 +16,33 @@ from hetero_lab._util.javascript import (
 )
 from hetero_lab._util.values import Object, as_count, as_list, as_object, as_text
 from hetero_lab.adapters.contract import Event
-from hetero_lab.lobehub.persistence.contract import AGENT_ID, TOPIC_ID, Intent
-from hetero_lab.lobehub.persistence.writer import is_echo
+from hetero_lab.lobehub.persistence.writer import Intent, is_echo
 
+AGENT_ID, TOPIC_ID = "agt_1", "tpc_1"
 _PAYLOAD_KEYS = ("apiName", "arguments", "id", "identifier", "type")
+
+
+class Reducer(Protocol):
+    """The executor asks this of a reducer, whoever wrote it."""
+
+    @property
+    def next_id(self) -> int:
+        """A number above that of every id it has allocated."""
+
+    def reduce_all(self, events: Sequence[Event]) -> Iterable[Sequence[Intent]]:
+        """The intents of each event."""
+
+    def finish(self) -> None: ...
+
+
+class ReducerSource(Protocol):
+    label: str  # names it in a verdict
+
+    def start(self, first_id: int, *, now: datetime, streams: bool) -> Reducer:
+        """The seed is `msg_<first_id>`. `streamContent` intents are wanted only with `streams`."""
+
+    def close(self) -> None:
+        """Release any process. A later `start` reads the user's code afresh."""
 
 
 class Ids:

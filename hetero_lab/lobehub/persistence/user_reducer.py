@@ -10,13 +10,13 @@ from hetero_lab._util.errors import TraceError
 from hetero_lab._util.javascript import iso_time
 from hetero_lab.adapters.contract import Event, brief
 from hetero_lab.adapters.javascript import SUFFIXES, Remote, Runner, existing_file
-from hetero_lab.lobehub.persistence.contract import (
+from hetero_lab.lobehub.persistence.reducer import (
     AGENT_ID,
     TOPIC_ID,
-    Intent,
     Reducer,
     ReducerSource,
 )
+from hetero_lab.lobehub.persistence.writer import Intent
 
 # The fields without which an intent cannot be applied.
 _REQUIRED: dict[str, dict[str, type]] = {

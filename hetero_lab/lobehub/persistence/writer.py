@@ -1,4 +1,12 @@
-"""Intents to database writes."""
+"""The writer turns a reducer's intents into database writes.
+
+Intents are LobeHub's, with two shorthands that keep a long step from costing its square:
+
+- `streamContent` has a `piece` to add to its `field` ("content" or "reasoning"), or with
+  `replace` to put in its place, instead of all the text so far.
+- `persistToolBatch` may leave out the first `kept` tools, which the assistant's previous batch
+  listed.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,8 +24,9 @@ from hetero_lab._util.javascript import (
 )
 from hetero_lab._util.values import Object, as_text
 from hetero_lab.lobehub.adapters.sign_in import GUIDES
-from hetero_lab.lobehub.persistence.contract import Intent
 from hetero_lab.lobehub.persistence.database import Database, History
+
+Intent = dict[str, Any]
 
 _OPERATION_ID = "op_1"
 _TRANSPORTS = {
