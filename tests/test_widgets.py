@@ -246,6 +246,13 @@ def test_every_agent_has_a_workbench_without_an_adapter(shared):
             assert listed["unchecked"] == len(shown)
 
 
+def test_a_line_of_a_subagents_transcript_names_its_own_file(shared):
+    own = next(shared.glob("agents/claude-code/*-subagent/native/**/subagents/*.jsonl"))
+    stepper = hl.load(own.parents[1].with_suffix(".jsonl")).stepper(follow=True)
+    (moment,) = stepper.ask("moments", line=stepper.ask("news")["lastLine"])["moments"]
+    assert moment["file"] == f"{own.name}:{len(own.read_bytes().splitlines())}"
+
+
 def test_another_app_is_shown_by_its_own_events_and_has_no_rows():
     folder = sample("ai-sdk-lost-message")
     bench = hl.load(folder, adapted=folder / ".app" / "events.sse").explore()
@@ -459,6 +466,15 @@ def test_an_error_in_the_rows_stays_when_the_next_turn_begins(tmp_path):
     error = news_when(bench, lambda news: news["error"])["error"]
     append(stdout, [json.dumps(assistant("next", "And now?")).encode() + b"\n"])
     assert bench.ask("news")["error"] == error
+
+
+def test_a_turn_that_has_ended_keeps_its_verdict_while_only_stderr_grows(tmp_path):
+    stdout = start_live_trace(tmp_path, "one", lines_of("parallel-tools"))
+    bench = hl.load(stdout.parent).explore(follow=True)
+    news_when(bench, lambda news: news["status"] == "holds")
+    append(stdout.with_name("stderr.log"), [b"still here\n"])
+    assert bench.ask("news")["status"] == "holds"
+    assert "still here" in json.dumps(bench.ask("spawn"))
 
 
 def test_a_quiet_file_is_read_to_its_end_and_a_replaced_one_anew(tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from hetero_lab._util.values import Object
@@ -95,7 +96,12 @@ class Answers:
         """The moment at `line` comes first."""
         if line is not None:
             routes = [(self.index.stream.record_at(line), "", 1), *routes]
-        return self._moments.along(routes, folded, view, reach, held)
+        answer = self._moments.along(routes, folded, view, reach, held)
+        for moment in answer["moments"]:
+            path, own_line = self.session.place_of(moment["line"])
+            if path != self.session.path:  # a transcript keeps each subagent in a file of its own
+                moment["file"] = f"{Path(path).name}:{own_line}"
+        return answer
 
     def search(self, text: str, record: int = 0, backwards: bool = False) -> Object | None:
         search = self._search

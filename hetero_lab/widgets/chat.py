@@ -13,7 +13,7 @@ from hetero_lab.wire.facts import MAIN, Call, HostRequest, Passage, Step, Termin
 
 View = Literal["shown", "saved", "wire"]
 TodoList = list[tuple[str, str | None]]
-Entry = Turn | Passage | Call | HostRequest | Terminal | shown.TurnEnd | TodoList
+ChatItem = Turn | Passage | Call | HostRequest | Terminal | shown.TurnEnd | TodoList
 
 _WINDOW = 20
 _ENDS_KEPT = {"text": 500, "reasoning": 150}
@@ -30,7 +30,7 @@ class Conversation:
 
     def __init__(self, placed: PlacedRun, index: SessionIndex) -> None:
         self._placed, self._index = placed, index
-        self._entries: list[tuple[int, Entry]] = []
+        self._entries: list[tuple[int, ChatItem]] = []
         self._ids: dict[str, str] = {}  # of the bubble of each call
         self._withdrawn: dict[Passage, int] = {}
         self._titles: dict[str, str] = {}
@@ -63,12 +63,12 @@ class Conversation:
     def _origin(self, position: int) -> Object:
         raise NotImplementedError
 
-    def _add(self, position: int, entry: Entry) -> None:
+    def _add(self, position: int, entry: ChatItem) -> None:
         if isinstance(entry, Call):
             self._ids[entry.id] = str(len(self._entries))
         self._entries.append((max([position, *(at for at, _ in self._entries[-1:])]), entry))
 
-    def _looks(self, entry: Entry, at: int) -> Object | None:
+    def _looks(self, entry: ChatItem, at: int) -> Object | None:
         if isinstance(entry, Passage):
             step, text = entry.step, "".join(entry.pieces[: bisect_right(entry.lines, at)])
             if not text or self._withdrawn.get(entry, at + 1) <= at:
@@ -121,7 +121,7 @@ class WireConversation(Conversation):
         if self._read_to == self._placed.last_line:
             return
         self._read_to = self._placed.last_line
-        news: list[tuple[int, Entry]] = [
+        news: list[tuple[int, ChatItem]] = [
             (start_of(fact), fact)
             for fact in self._cursor.news(facts)
             if not isinstance(fact, Step)

@@ -24,7 +24,8 @@ from hetero_lab.widgets.stream import Stream
 from hetero_lab.wire.outcome import Exit
 
 _TAIL_BYTES = 1 << 16
-_LARGE = 16 << 20
+_SLOW_TO_READ = 16 << 20
+_LARGE = 4 << 20
 _QUIET_SECONDS = 3
 _QUICK_SECONDS = 0.025
 _REST = 9  # times as long as the work took, so that it gets a tenth of the time at most
@@ -65,7 +66,7 @@ class _Pass:
     def read(self, session: Session) -> None:
         self.analysis.reading.refresh(session)
         part = session.stdout._replace(start=self.read_to)
-        if part.size > _LARGE:
+        if part.size > _SLOW_TO_READ:
             with progress("Reading", part.size):
                 self.analysis.read(part)
         else:
@@ -158,7 +159,7 @@ class OpenSession:
             with bulk_work():
                 yield
         except UnreadableError as error:
-            self._live, self._is_live_shown = None, False
+            self._live = self._finished_at = None
             self._show(SessionIndex(Summary.unreadable(now, str(error)), Stream(), []), now)
 
     def _read_on(self, now: Session) -> None:
@@ -170,15 +171,15 @@ class OpenSession:
             return
         self.session = _up_to(now, _end_of_whole_lines(now.stdout, live.read_to))
         live.read(self.session)
-        if not live.analysis.runs:
-            if is_new:
-                self._finish(_Pass(now, self._setup), self.session)
-        elif is_new or not self._is_live_shown:
-            self._check(live)
-        else:
+        if self._is_live_shown and not is_new:
             index = self.answers.index
             index.catch_up([judge(run) for run in live.analysis.runs[len(index.runs) :]])
-            self.answers.session, self.version = self.session, next(_versions)
+        elif self._finished_at is None or self._finished_at < live.read_to:
+            if live.analysis.runs:
+                self._check(live)
+            elif is_new:
+                self._finish(_Pass(now, self._setup), self.session)
+        self.answers.session, self.version = self.session, next(_versions)
 
     def _check_if_due(self, live: _Pass, now: Session) -> None:
         is_quiet = time.time() - os.path.getmtime(now.path) > _QUIET_SECONDS

@@ -8,7 +8,6 @@ from hetero_lab._util.values import Object, as_object, as_text, cut, dumps
 KIND_KEYS = frozenset(("type", "subtype", "method", "sessionUpdate", "event", "item"))
 # The keys that say most about an object, best first.
 _TELLING = (
-    "assistantMessageEvent",
     *("text", "thinking", "reasoning", "partial_json", "command", "file_path", "pattern", "query"),
     *("description", "subject", "message", "error", "content", "result", "delta", "stop_reason"),
     "stopReason",
@@ -64,6 +63,8 @@ def gist(value: Any, depth: int = 0) -> str:
         return cut(f"{name} {gist(value['input'], depth + 1)}")
     if value.get("type") == "image":
         return "(image)"
+    if "assistantMessageEvent" in value:  # the rest of Pi's line only repeats the message so far
+        return gist(value["assistantMessageEvent"], depth + 1)
     if isinstance(delta := value.get("delta"), str):
         return cut(delta)
     for key in _TELLING:

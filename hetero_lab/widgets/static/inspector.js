@@ -7,7 +7,7 @@ import { tree } from "./tree.js";
 
 export function inspector({ cursor, commands }) {
   let isUntouched = false;
-  const [recordTitle, otherTitle] = [el("span"), el("span")];
+  const [recordTitle, otherTitle] = [el("span.grow"), el("span.grow")];
   const [record, other] = [0, 1].map(() => el(".inspected", { tabIndex: -1 }));
   const hint = "The line as it is in the file (r)";
   const untouched = button(".quiet", "untouched", hint, () => commands.untouched());
@@ -49,9 +49,10 @@ export function inspector({ cursor, commands }) {
   }
 
   // What has not changed is left alone, with its scroll position and whatever was opened in it.
-  const drawRecord = onlyIfChanged(({ record: at, line, bytes, tree: root }) => {
+  const drawRecord = onlyIfChanged(({ record: at, line, file, bytes, tree: root }) => {
     press(untouched, isUntouched);
-    fill(recordTitle, line ? `Line ${line} · ${counted(bytes, "byte")}` : "No line");
+    const about = [`Line ${line}`, counted(bytes, "byte"), file].filter(Boolean);
+    fill(recordTitle, line ? about.join(" · ") : "No line");
     recordTitle.title = cursor.session;
     const parsed = () => tree(root, { kind: "record", record: at }, cursor, commands.tabulate);
     fill(record, root && (isUntouched ? fetched({ kind: "text", record: at }) : parsed()));
@@ -78,10 +79,10 @@ export function inspector({ cursor, commands }) {
 
   function draw() {
     const { moment, session, rowId, view } = cursor;
-    const { record, line, bytes, tree, findings, moreFindings, events, moreEvents } = moment;
+    const { record, line, file, bytes, tree, findings, moreFindings, events, moreEvents } = moment;
     const bubble = rowId && moment.chat?.bubbles.find((data) => JSON.parse(data).id === rowId);
     element.hidden = false;
-    drawRecord({ session, record, line, bytes, tree, isUntouched });
+    drawRecord({ session, record, line, file, bytes, tree, isUntouched });
     drawOther({ session, record, rowId, view, bubble, findings, moreFindings, events, moreEvents });
   }
 

@@ -61,6 +61,10 @@ function fillWindow(root, signal) {
     if (isFirst) {
       view = root.closest(".jp-WindowedPanel-outer, .jp-Notebook") ?? document.documentElement;
       observer.observe(view);
+      // A class, because a :has() rule would be evaluated again at every key.
+      const output = root.closest(".jp-OutputArea");
+      output?.classList.add("hl-output");
+      signal.addEventListener("abort", () => output?.classList.remove("hl-output"));
     }
     if (!view?.clientHeight) return;
     const height = Math.min(view.clientHeight, window.innerHeight) - MARGIN_PIXELS;
