@@ -263,3 +263,11 @@ def test_the_older_shape_shows_that_a_last_line_gave_no_event(tmp_path):
     ]
     traces = hl.load(write_lines(tmp_path / "t.jsonl", raw), adapted=write(tmp_path, entries))
     assert errors(traces) == [("tool-result-lost", 20)]
+
+
+def test_rows_that_lost_all_their_text_reach_the_checks(tmp_path, shared):
+    trace = next(shared.glob("recorded/*/*-codex-subagent"))
+    rows = [json.loads(row) for row in hl.load(trace).messages["data"]]
+    rows = [row | {"content": ""} if row["role"] == "assistant" else row for row in rows]
+    traces = hl.load(trace, rows=write(tmp_path, account_export(rows)))
+    assert traces.sessions["broken_layer"].item() == "persistence"

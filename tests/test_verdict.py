@@ -287,3 +287,30 @@ def test_the_cases_print_what_they_must(shared):
         if "prints" in expected:
             printed = repr(hl.load(folder / "stdout.jsonl"))
             assert all(words in printed for words in expected["prints"]), case["id"]
+
+
+@pytest.mark.parametrize("name", [HEALTHY, "codex-shell-steps"])
+def test_a_trace_that_begins_in_the_middle_of_a_run_gets_no_tick(tmp_path, name):
+    events = sample_events(name)
+    last_answer = max(
+        at for at, e in enumerate(events) if e["type"] in ("assistant", "item.completed")
+    )
+    status, reason = verdict(hl.load(write_lines(tmp_path / "t.jsonl", events[last_answer:])))
+    assert status == "not checked"
+    assert "middle of a run" in reason
+
+
+def test_each_body_of_a_long_dump_goes_to_its_own_run_in_any_order(tmp_path):
+    answers = [f"The answer to question {number} is {number**2}." for number in range(60)]
+    lines = [
+        line
+        for number, text in enumerate(answers)
+        for line in (
+            init(f"s{number}"),
+            assistant(f"m{number}", {"type": "text", "text": text}),
+            result(text),
+        )
+    ]
+    dump = write_lines(tmp_path / "d.jsonl", [e for text in answers[::-1] for e in body(text)])
+    traces = hl.load(write_lines(tmp_path / "t.jsonl", lines), adapted=dump)
+    assert verdict(traces) == ("holds", None)

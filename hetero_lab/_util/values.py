@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -70,13 +71,23 @@ def as_text(value: Any) -> str | None:
 
 
 def as_count(value: Any) -> int | None:
-    if type(value) is float and value.is_integer():  # JavaScript does not tell 135.0 from 135
-        value = int(value)
-    return value if type(value) is int and abs(value) < 2**62 else None
+    if type(value) is int:
+        return value if abs(value) < 2**62 else None
+    # JavaScript does not tell 135.0 from 135.
+    return as_count(int(value)) if type(value) is float and value.is_integer() else None
+
+
+def time_in(value: object) -> datetime | None:
+    """An ISO time or a datetime is converted to UTC. Anything else gives None."""
+    try:
+        time = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
 
 
 def objects_in(value: Any) -> list[Object]:
-    return [element for element in as_list(value) if isinstance(element, dict)]
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def cut(text: str, length: int = 160) -> str:

@@ -175,7 +175,8 @@ class Analysis:
         self.judged = [judge(run) for run in self.runs]
         session = self.reading.session
         findings = [finding for judged in self.judged for finding in judged.findings]
-        findings += raw.check_lines(self.reading.flawed)
+        if flawed := self.reading.flawed:
+            findings += raw.check_lines(flawed)
         findings += check_env_keys(session.meta)
         findings += raw.check_side_files(session.side_problems)
         if self._holds_no_json():
@@ -205,7 +206,7 @@ class Analysis:
             gap = gap or self._not_covered("export", [run.export for run in self.runs])
             gap = gap or next(filter(None, (judged.rows_gap for judged in self.judged)), None)
             layers.append(LayerVerdict("persistence", run.persistence_origin, gap))
-        ends = ends_of(judged.facts for judged in self.judged) if understood else ()
+        ends = ends_of(judged.facts for judged in self.judged) if understood else []
         loose_end = self._message_of(raw.TOOL_UNANSWERED.name)
         is_cut_short = any(judged.gap or judged.run.output.crashes for judged in self.judged)
         verdict = Verdict(tuple(layers), None, tuple(ends), (), loose_end, is_cut_short)
@@ -241,6 +242,10 @@ class Analysis:
             share = f"{len(set(torn)):,} of {self.reading.lines:,} lines"
             yield f"{share} cannot be read. The first is line {torn[0]}."
         yield from (n.text for facts in runs for n in facts.notices if n.cause == "other-thread")
+        steps, openings = runs[0].steps, runs[0].openings
+        is_announced = not steps or (openings and openings[0] <= steps[0].first_line)
+        if self.reading.agent.reader.opening_kinds and not is_announced:
+            yield "The trace begins in the middle of a run, so what came before was not compared."
         awaited = (self._message_of(raw.NO_ENDING.name) or "").replace("The run ", "It ", 1)
         if "running" in endings or not self.runs[-1].finished:
             yield f"The run is still in progress. {awaited}".strip()

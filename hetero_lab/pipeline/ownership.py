@@ -12,19 +12,20 @@ from typing import NamedTuple
 from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.parallel import bulk_work
 from hetero_lab._util.terminal import safe
-from hetero_lab._util.values import Object, as_object, as_text
+from hetero_lab._util.values import Object, time_in
 from hetero_lab.adapters.contract import AdapterSource
 from hetero_lab.lobehub import dumps as lobehub
 from hetero_lab.lobehub.exports import Rows, read_export
 from hetero_lab.lobehub.vocabulary import LobeHub
 from hetero_lab.pipeline.reading import Reading
-from hetero_lab.pipeline.setup import LoadOptions, RunKey, Setup, started_at, time_in
+from hetero_lab.pipeline.setup import LoadOptions, RunKey, Setup
 from hetero_lab.pipeline.vocabularies import VOCABULARIES, recognise
 from hetero_lab.shown import events as shown
 from hetero_lab.shown.vocabulary import Vocabulary
 from hetero_lab.sources.app_output import objects_of
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import Call, Facts, Passage
+from hetero_lab.wire.kinds import command_in
 
 _SNIPPET = 24
 _LEAST_SHARE = 0.6
@@ -80,7 +81,7 @@ class _Clues:
                 clues.call_ids.update(filter(None, [said.id]))
                 if isinstance(said, shown.ToolCall):
                     open_passages.clear()
-                if command := _command_in(getattr(said, "input", None)):
+                if command := command_in(getattr(said, "input", None)):
                     clues.commands[said.id] = command
             elif isinstance(said, shown.Session):
                 clues.cli_sessions.update(filter(None, [said.id]))
@@ -108,16 +109,21 @@ class _Candidate:
 
     def __init__(self, reading: Reading, facts: Facts) -> None:
         self.agent = reading.agent
-        self.started = started_at(reading.session)
-        self.facts = facts
+        self.started = reading.session.started
+        self.cli_session = facts.cli_session
+        self.turns, self.size = max(len(facts.turns), 1), len(facts.content)
         calls = [call for call in facts.content if isinstance(call, Call)]
-        self.call_ids = _unique(call.id for call in calls)
+        self.calls = set(facts.calls)
+        self.items = self.calls | facts.other_items.keys()  # all that an app may show as a call
+        self.call_ids = _unique(self.calls)
         self.ids = self.call_ids | _unique(step.message_id or "" for step in facts.steps)
-        self.commands = {command for call in calls if (command := _command_in(call.input))}
+        self.commands = {command for call in calls if (command := command_in(call.input))}
         said = [content.text for content in facts.content if isinstance(content, Passage)]
         said += [t.text for t in facts.terminals]
         said += [incident.detail for incident in (*facts.retries, *facts.remarks)]
-        self.text = _squeezed("".join(said))
+        squeezed = list(map(_squeezed, said))
+        self.text = "".join(squeezed)
+        self.text_ends = _ends_of(squeezed)
         self.short_texts = {
             t for text in said if len(text) < 2 * _SNIPPET and (t := _squeezed(text))
         }
@@ -135,7 +141,7 @@ class _Candidate:
         commands = [command in self.commands for command in clues.commands.values()]
         texts = list(map(self._says, clues.texts))
         errors = sum(map(self._says, clues.errors))
-        cli_session = self.facts.cli_session
+        cli_session = self.cli_session
         is_same_session = cli_session in clues.cli_sessions
         foreign_ids = (self.call_ids and _unique(clues.call_ids)) or (
             clues.has_cli_ids and self.ids and _unique(clues.call_ids | clues.message_ids)
@@ -155,7 +161,7 @@ class _Candidate:
         if objections > 1 or (names_another and not any(in_favour)):
             return None
         balance = 2 * sum(commands + texts) - len(commands + texts) + errors + 2 * is_same_session
-        calls = len(self.facts.calls.keys() & clues.call_ids)
+        calls = len(self.calls & clues.call_ids)
         return _Fit(0, balance, calls, self._closeness(clues.time), bool(objections))
 
     def _says(self, text: str) -> bool:
@@ -168,7 +174,39 @@ class _Candidate:
         """The same prompt can be sent twice, with the same outcome."""
         if time and self.started:
             return -abs((time - self.started).total_seconds())
-        return -len(self.facts.content)  # the run of which the least is left unexplained
+        return -self.size  # the run of which the least is left unexplained
+
+
+class _Runs:
+    """The loaded runs are indexed, so that a dump of many need not be compared with each."""
+
+    def __init__(self, runs: Iterable[tuple[RunKey, _Candidate]]) -> None:
+        self.all = dict(runs)
+        self._with: dict[str, list[RunKey]] = {}
+        for key, run in self.all.items():
+            for sign in {*run.ids, *run.commands, *run.text_ends, run.cli_session or ""}:
+                self._with.setdefault(sign, []).append(key)
+
+    def fit(self, key: RunKey, clues: _Clues) -> _Fit | None:
+        return self.all[key].fit(clues) if key in self.all else None
+
+    def fits(self, clues: _Clues, keys: Iterable[RunKey] | None = None) -> dict[RunKey, _Fit]:
+        tried = self.all if keys is None else sorted(set(keys))
+        return {key: fit for key in tried if (fit := self.all[key].fit(clues))}
+
+    def best_fits(self, clues: _Clues) -> dict[RunKey, _Fit]:
+        """Shared ids outrank all else. Next comes a run that agrees with every clue, and such
+        a run is among those that have the rarest one."""
+        ids = _unique(clues.call_ids | clues.message_ids)
+        if fits := self.fits(clues, (key for id in ids for key in self._with.get(id, ()))):
+            return fits
+        sessions = self._with.keys() & clues.cli_sessions
+        signs = sorted({*clues.commands.values(), *_ends_of(clues.texts), *sessions})
+        fits = self.fits(clues, min(filter(None, map(self._with.get, signs)), key=len, default=[]))
+        full = len(clues.commands) + len(clues.texts) + 2 * bool(sessions)
+        if any(fit.balance >= full and not fit.is_doubtful for fit in fits.values()):
+            return fits
+        return self.fits(clues)
 
 
 @dataclass
@@ -178,7 +216,7 @@ class _Part:
     seqs: range
     clues: _Clues
     has_opening: bool  # it starts as the dump does
-    fits: dict[RunKey, _Fit] = field(default_factory=dict)
+    claims: dict[RunKey, _Fit]  # the runs that it tells of
 
 
 @bulk_work()
@@ -190,34 +228,19 @@ def attach_app_output(setup: Setup, sessions: Sequence[Session], options: LoadOp
         if export_path or setup.reducer:
             raise TraceError(ONLY_LOBEHUB_HAS_ROWS)
         setup.adapter = AdapterSource()  # the other sessions are not LobeHub's either
-    parts = list(_parts_of(dump)) if dump else []
     exported = read_export(export_path) if export_path else []
-    row_clues = list(map(_clues_in_rows, exported))
-    row_fits: list[tuple[_Fit, RunKey, int]] = []
-    turns: dict[RunKey, int] = {}
-    for key, run in _candidates(sessions, setup):
-        turns[key] = max(len(run.facts.turns), 1)
-        for part in parts:
-            if fit := run.fit(part.clues):
-                part.fits[key] = fit
-        for index, clues in enumerate(row_clues):
-            fit = run.fit(clues)
-            # Rows that say nothing can only be those of a run that said nothing.
-            says_something = clues.texts or clues.commands or clues.errors
-            if not fit or (fit.is_doubtful and not (fit.is_telling and len(row_clues) == 1)):
-                continue
-            if fit.shared_ids or (fit.balance and says_something) or run.is_silent:
-                row_fits.append((fit, key, index))
+    runs = _Runs(_candidates(sessions, setup))
     loaded = sessions[0].name if len(sessions) == 1 else f"any of the {len(sessions)} sessions"
     refusal = f"belongs to another run: its ids and texts are not those of {loaded}"
     if dump and dump_path:
-        if not (first := _first_owner(parts, dump_path, len(sessions))):
+        parts = list(_parts_of(dump, runs))
+        if not (first := _first_owner(parts, runs, dump_path, len(sessions))):
             raise TraceError(f"{dump_path}: this dump {refusal}")
-        setup.dumps = _split(dump, parts, first, turns, dump_path)
+        setup.dumps = _split(dump, parts, first, runs, dump_path)
     if export_path:
-        if not row_fits:
+        setup.exports = _share_rows(exported, runs)
+        if not setup.exports:
             raise TraceError(f"{export_path}: this export {refusal}")
-        setup.exports = _share_rows(exported, row_fits, turns)
 
 
 def _read_dump(path: str, vocabulary: type[Vocabulary] | None) -> Dump:
@@ -250,7 +273,7 @@ def refuse_another_vocabulary(expected: type[Vocabulary], events: Sequence[Objec
             raise TraceError(f"The events are in the vocabulary {found.name}, not {expected.name}.")
 
 
-def _parts_of(dump: Dump) -> Iterator[_Part]:
+def _parts_of(dump: Dump, runs: _Runs) -> Iterator[_Part]:
     """The dump is cut where it starts again as it began, and before content that follows an end."""
     describe, translate = dump.vocabulary.describe, dump.vocabulary().translate
     said = [list(translate(event)) for event in dump.events]
@@ -271,22 +294,21 @@ def _parts_of(dump: Dump) -> Iterator[_Part]:
         clues = _Clues.of(chain.from_iterable(said[start:stop]), dump.vocabulary)
         if dump.vocabulary is LobeHub:
             clues.agents = lobehub.agents_in(dump.events[start:stop])
-        yield _Part(range(start, stop), clues, starts[start])
+        claims = {key: fit for key, fit in runs.best_fits(clues).items() if fit.is_telling}
+        yield _Part(range(start, stop), clues, starts[start], claims)
 
 
-def _first_owner(parts: Sequence[_Part], path: str, sessions: int) -> RunKey | None:
+def _first_owner(parts: Sequence[_Part], runs: _Runs, path: str, sessions: int) -> RunKey | None:
     """The first part that says enough decides. The later ones break a tie."""
-    support = Counter(key for part in parts for key, fit in part.fits.items() if fit.is_telling)
-    for part in parts:
-        if telling := [key for key, fit in part.fits.items() if fit.is_telling]:
-            return max(
-                telling, key=lambda key: (*_rank(part.fits[key]), support[key], part.fits[key])
-            )
-    possible = [key for key in parts[0].fits if all(key in part.fits for part in parts)]
+    support = Counter(key for part in parts for key in part.claims)
+    if claims := next((part.claims for part in parts if part.claims), None):
+        return max(claims, key=lambda key: (*_rank(claims[key]), support[key], claims[key]))
+    fits = [runs.fits(part.clues) for part in parts]
+    possible = [key for key in fits[0] if all(key in own for own in fits)]
     if sessions > 1:
-        possible = [key for key in possible if all(p.fits[key].balance >= 0 for p in parts)]
-        best = max((parts[0].fits[key] for key in possible), default=None)
-        possible = [key for key in possible if parts[0].fits[key] == best]
+        possible = [key for key in possible if all(own[key].balance >= 0 for own in fits)]
+        best = max((fits[0][key] for key in possible), default=None)
+        possible = [key for key in possible if fits[0][key] == best]
     if len({session for session, _ in possible}) > 1:
         raise TraceError(
             f"{path}: says too little to tell which session it is of. Load that one alone."
@@ -302,33 +324,35 @@ def _rank(fit: _Fit) -> tuple[int, ...]:
 
 
 def _split(
-    dump: Dump, parts: Sequence[_Part], first: RunKey, turns: dict[RunKey, int], path: str
+    dump: Dump, parts: Sequence[_Part], first: RunKey, runs: _Runs, path: str
 ) -> dict[RunKey, Dump]:
     """A part stays with the run before it, unless another run has a better claim."""
     dumps: dict[RunKey, Dump] = {}
-    room, current, foreign = Counter(turns), first, 0
-    is_placed = any(fit.is_telling for part in parts for fit in part.fits.values())
+    room = Counter({key: run.turns for key, run in runs.all.items()})
+    current, foreign = first, 0
+    is_placed = any(part.claims for part in parts)
     for part in parts:
-        ends, fits = part.clues.turn_ends, part.fits
+        ends = part.clues.turn_ends
         # Anything less than a turn of its own may be something that the app made up.
         is_a_turn = part.has_opening or ends > 0
         following = (current[0], current[1] + 1)
         claims = {
             key: (*_rank(fit), room[key] > 0, key == current, key == following, fit.closeness)
-            for key, fit in fits.items()
-            if fit.is_telling and (is_a_turn or fit.shared_ids or key[0] == current[0])
+            for key, fit in part.claims.items()
+            if is_a_turn or fit.shared_ids or key[0] == current[0]
         }
         is_spare = False
         if claims:
             current = max(claims, key=claims.__getitem__)
-        elif is_a_turn and room[current] <= 0 and following in fits:
+        elif is_a_turn and room[current] <= 0 and runs.fit(following, part.clues):
             current = following
         elif part.has_opening and ends and is_placed:
-            is_spare = room[current] <= 0 or room[current] == turns[current]
+            is_spare = room[current] <= 0 or room[current] == runs.all[current].turns
         own = dumps.setdefault(current, Dump([], dump.vocabulary))
-        if is_spare and current not in fits:
+        fit = runs.fit(current, part.clues)
+        if is_spare and not fit:
             foreign += len(part.seqs)
-        elif is_spare and fits[current].is_doubtful:
+        elif is_spare and fit and fit.is_doubtful:
             own.stray += len(part.seqs)
         else:
             room[current] -= ends
@@ -339,15 +363,32 @@ def _split(
     return {key: dump if len(own.events) == len(dump.events) else own for key, own in dumps.items()}
 
 
-def _share_rows(
-    exported: Sequence[Rows], fits: list[tuple[_Fit, RunKey, int]], turns: dict[RunKey, int]
-) -> dict[RunKey, Rows]:
+def _row_fits(exported: Sequence[Rows], runs: _Runs) -> Iterator[tuple[_Fit, RunKey, int]]:
+    for index, clues in enumerate(map(_clues_in_rows, exported)):
+        says_something = clues.texts or clues.commands or clues.errors
+        for key, fit in runs.best_fits(clues).items():
+            if fit.is_doubtful and not (fit.is_telling and len(exported) == 1):
+                continue
+            # Rows that say nothing are those of a run that said nothing, or they lost their text.
+            run, is_only_pair = runs.all[key], len(runs.all) == len(exported) == 1
+            has_its_calls = is_only_pair and clues.call_ids and clues.call_ids <= run.items
+            if (
+                fit.shared_ids
+                or run.is_silent
+                or (fit.balance if says_something else has_its_calls)
+            ):
+                yield fit, key, index
+
+
+def _share_rows(exported: Sequence[Rows], runs: _Runs) -> dict[RunKey, Rows]:
     """An export is cut at each prompt, so a run takes as many pieces as it has turns."""
     owners: dict[int, RunKey] = {}
     taken: Counter[RunKey] = Counter()
-    for fit, key, index in sorted(fits, key=lambda f: (_rank(f[0]), f), reverse=True):
+    for fit, key, index in sorted(
+        _row_fits(exported, runs), key=lambda f: (_rank(f[0]), f), reverse=True
+    ):
         if index not in owners and (
-            fit.shared_ids or taken[key] < (turns[key] if fit.is_telling else 1)
+            fit.shared_ids or taken[key] < (runs.all[key].turns if fit.is_telling else 1)
         ):
             owners[index] = key
             taken[key] += 1
@@ -375,8 +416,8 @@ def _clues_in_rows(rows: Rows) -> _Clues:
     return clues
 
 
-def _command_in(given: object) -> str | None:
-    return as_text(as_object(given).get("command"))
+def _ends_of(texts: Iterable[str]) -> set[str]:
+    return {end for text in texts if text for end in (text[:_SNIPPET], text[-_SNIPPET:])}
 
 
 def _unique(ids: Iterable[str]) -> set[str]:

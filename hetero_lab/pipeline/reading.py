@@ -61,8 +61,9 @@ class Reading:
     @property
     def flawed(self) -> list[FlawedLine]:
         """A torn terminal event is left out, as the checks of its turn report it."""
-        turns = (turn for reader in self.readers for turn in reader.facts().turns)
-        ends = {turn.torn_end for turn in turns} if self._flawed else ()
+        if not self._flawed:
+            return []
+        ends = {turn.torn_end for reader in self.readers for turn in reader.facts().turns}
         return [entry for entry in self._flawed if entry.line not in ends]
 
     def read_all(self) -> Iterator[Batch]:
@@ -85,7 +86,8 @@ class Reading:
     def finish(self) -> Iterator[Batch]:
         if not self.readers:
             yield from self._identify()
-        yield from self._take(self._framing.finish())
+        if not self._framing.idle:
+            yield from self._take(self._framing.finish())
         self._is_finished = True
 
     @cached_property

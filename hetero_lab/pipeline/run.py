@@ -125,7 +125,7 @@ class Run:
             self._events.finish()
             self._execute()
         if self.executor:
-            facts = self.reading.facts_of(self.index)
+            facts = self.reading.readers[self.index].facts()
             # The host itself ends a CLI that waits for more prompts, and that is no failure.
             was_idle = facts.stays_open and facts.turns and facts.turns[-1].terminal
             self.executor.finish(None if was_idle else self.spawn.exit().failure)
@@ -134,9 +134,10 @@ class Run:
         return Remembered(self.vocabulary, zlib.compress(pickle.dumps(self._events.output), 1))
 
     def _execute(self) -> None:
-        if not self.is_served or self.vocabulary is Vocabulary:
+        output, vocabulary = self._events.output, self.vocabulary
+        if not output or vocabulary is Vocabulary:
             return
-        if not self.has_persistence:
+        if vocabulary is not LobeHub:
             if self.export or self._setup.reducer:
                 raise TraceError(ONLY_LOBEHUB_HAS_ROWS)
             return
@@ -148,8 +149,8 @@ class Run:
             history=self._history,
         )
         if self._setup.has_own_adapter:
-            normalise(self.output, self._executed)
-        if events := self.output.events[self._executed :]:
+            normalise(output, self._executed)
+        if events := output.events[self._executed :]:
             self.executor.feed(events)
             self._executed += len(events)
 
@@ -158,15 +159,14 @@ def _spawn_of(
     reading: Reading, index: int, now: datetime, earlier_usage: Usage | None = None
 ) -> Spawn:
     session, agent = reading.session, reading.agent
-    model, exit = session.side_json("model.json"), partial(reading.exit_of, index)
     return Spawn(
         agent.adapter_type or "unknown",
         now,
         session.meta,
-        model,
+        session.model_record,
         earlier_usage,
         agent.transport,
-        exit,
+        partial(reading.exit_of, index),
     )
 
 

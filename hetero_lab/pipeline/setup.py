@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab._util.values import time_in
 from hetero_lab.sources.session import Session
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Setup:
         return self.adapter is not None
 
     def clock(self, session: Session) -> datetime:
-        return self.now or started_at(session) or _FIXED_CLOCK
+        return self.now or session.started or _FIXED_CLOCK
 
     @property
     def is_portable(self) -> bool:
@@ -126,16 +127,3 @@ class LoadOptions:
                 f"{self.agent!r} is none of the built-in agents: {', '.join(AGENT_TYPES)}. "
                 "Any other needs your own adapter."
             )
-
-
-def started_at(session: Session) -> datetime | None:
-    return time_in(session.meta.get("createdAt") or session.meta.get("startedAt"))
-
-
-def time_in(value: object) -> datetime | None:
-    """An ISO time or a datetime is converted to UTC. Anything else gives None."""
-    try:
-        time = value if isinstance(value, datetime) else datetime.fromisoformat(str(value))
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        return None

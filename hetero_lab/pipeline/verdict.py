@@ -7,11 +7,11 @@ from html import escape
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hetero_lab._util.terminal import safe
-from hetero_lab._util.values import as_count, as_text, cut, excerpt
+from hetero_lab._util.values import as_count, cut, excerpt
 from hetero_lab.checks.finding import PIPELINE, SEVERITIES, Finding, Layer
 from hetero_lab.checks.raw import SESSION_UNREADABLE
 from hetero_lab.pipeline.reading import Reading
-from hetero_lab.pipeline.setup import Origin, started_at
+from hetero_lab.pipeline.setup import Origin
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Call, Ending, Facts, Terminal, Usage
 from hetero_lab.wire.outcome import was_resumed
@@ -79,12 +79,14 @@ class Verdict(NamedTuple):
     def given(self, findings: Sequence[Finding]) -> "Verdict":
         """The findings must be in reading order."""
         errors = [f for f in findings if f.severity == "error" and f.layer in PIPELINE]
-        counts = Counter(error.layer for error in errors)
-        return self._replace(
-            layers=tuple(layer._replace(errors=counts[layer.layer]) for layer in self.layers),
-            first_error=errors[0] if errors else None,
-            warnings=tuple(f.code for f in findings if f.severity == "warning"),
-        )
+        broken = [error.layer for error in errors]
+        layers = [
+            LayerVerdict(layer, origin, gap, broken.count(layer), hidden)
+            for layer, origin, gap, _, hidden in self.layers
+        ]
+        warnings = tuple([f.code for f in findings if f.severity == "warning"])
+        first = errors[0] if errors else None
+        return Verdict(tuple(layers), first, self.ends, warnings, self.loose_end, self.is_cut_short)
 
     def origin_of(self, layer: Layer) -> Origin:
         return next((own.origin for own in self.layers if own.layer == layer), "not checked")
@@ -220,10 +222,10 @@ class Overview(NamedTuple):
         runs = runs or [reading.facts_of(run) for run in range(len(reading.readers))]
         last, exit = runs[-1], reading.exit_of(len(runs) - 1)
         per_run = [[end.usage for end in ends_of([facts]) if end.usage] for facts in runs]
+        terminals = last.terminals
         totalled = (
             per_run[-1][-1:] if last.usage_is_cumulative else [u for run in per_run for u in run]
         )
-        stated_model = session.side_json("model.json").get("verifiedModel")
         known = agent.is_understood or None
         return cls(
             session.name,
@@ -231,9 +233,9 @@ class Overview(NamedTuple):
             agent.name,
             agent.transport,
             last.cli_version,
-            last.model or as_text(stated_model or session.meta.get("model")),
+            last.model or session.stated_model,
             last.cli_session,
-            started_at(session),
+            session.started,
             reading.lines,
             len(runs),
             known and sum(len(facts.turns) for facts in runs),
@@ -246,7 +248,7 @@ class Overview(NamedTuple):
             exit.code,
             exit.signal,
             reading.ending_of(len(runs) - 1, last),
-            last.terminals[-1].line if last.terminals else reading.last_lines[-1],
+            terminals[-1].line if terminals else reading.last_lines[-1],
             tuple(end.ending for end in ends_of(runs)) if known else (),
             tuple(
                 (facts.cli_session, usages[-1] if usages else None)
@@ -273,10 +275,9 @@ class Overview(NamedTuple):
         return " · ".join(filter(None, parts))
 
 
-def ends_of(runs: Iterable[Facts]) -> Iterator[Terminal]:
+def ends_of(runs: Iterable[Facts]) -> list[Terminal]:
     """Each turn has an end, and so has a run that stopped before its first turn."""
-    for facts in runs:
-        yield from filter(None, [turn.end for turn in facts.turns] or [facts.end])
+    return [end for facts in runs for part in facts.turns or [facts] if (end := part.end)]
 
 
 class Summary(NamedTuple):

@@ -73,13 +73,18 @@ class RecordReader:
         self.torn: list[int] = []  # the lines of broken JSON
         self._framer = Framer()
 
+    @property
+    def idle(self) -> bool:
+        """Whether no object is waiting for its next line."""
+        return self._framer.idle
+
     def read(
         self, file: File, quick: Callable[[bytes, int], tuple[Quick, int] | None]
     ) -> Iterator[Quick | Records]:
         """Offer each block to `quick`, as `parse_plain` takes it. Frame those it declines."""
         yield from self._read(file._replace(rest=()) if file.rest else file, quick)
         for following in file.rest:
-            if not self._framer.idle:
+            if not self.idle:
                 yield self.finish()
             yield from self._read(following, quick)
 
@@ -89,7 +94,7 @@ class RecordReader:
         before, is_bare = self.lines, None
         try:
             for block in file.blocks():
-                if self._framer.idle and (taken := quick(block, self.lines + 1)):
+                if self.idle and (taken := quick(block, self.lines + 1)):
                     self.lines += taken[1]
                     yield taken[0]
                     continue
@@ -110,7 +115,7 @@ class RecordReader:
         self, file: File, quick: Callable[[bytes, int], tuple[Quick, int] | None]
     ) -> Iterator[Quick | Records]:
         yield from self.read(file, quick)
-        if not self._framer.idle:
+        if not self.idle:
             yield self.finish()
 
     def finish(self) -> Records:

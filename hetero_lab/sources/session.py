@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 
 from hetero_lab._util.errors import TraceError, UnreadableError
 from hetero_lab._util.terminal import safe
-from hetero_lab._util.values import Object, loads
+from hetero_lab._util.values import Object, as_text, loads, time_in
 from hetero_lab.sources.files import ChangedError, File, file_at, unreadable
 
 STDOUT = "stdout.jsonl"
@@ -62,6 +63,19 @@ class Session:
     @cached_property
     def meta(self) -> Object:
         return self.side_json("meta.json")
+
+    @cached_property
+    def model_record(self) -> Object:
+        return self.side_json("model.json")
+
+    @property
+    def started(self) -> datetime | None:
+        return time_in(self.meta.get("createdAt") or self.meta.get("startedAt"))
+
+    @property
+    def stated_model(self) -> str | None:
+        """The recorder names the model for a CLI that does not print it."""
+        return as_text(self.model_record.get("verifiedModel") or self.meta.get("model"))
 
     @property
     def is_live_trace(self) -> bool:

@@ -49,6 +49,11 @@ def kind_of(value: Object) -> str:
     return f"{kind}/{subtype}" if kind and subtype else kind or "(no type)"
 
 
+def command_in(given: object) -> str | None:
+    """The command line in a call's input. Every agent's shell tool has it under this key."""
+    return as_text(as_object(given).get("command"))
+
+
 def gist(value: Any, depth: int = 0) -> str:
     """The most telling text inside a value of any shape."""
     if isinstance(value, str):

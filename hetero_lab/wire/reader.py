@@ -2,7 +2,6 @@
 
 import re
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -54,7 +53,7 @@ class WireReader(Protocol):
         self.session = session
         self._facts = Facts(hints=self.hints)
         # Steps are numbered through all the runs of a file.
-        self._step_counts: Counter[str] = earlier._step_counts if earlier else Counter()
+        self._step_counts: dict[str, int] = earlier._step_counts if earlier else {}
         # What was parsed from the side files, which the runs of a file share.
         self._read_once: dict[str, Any] = earlier._read_once if earlier else {}
         self._open_passages: dict[tuple[Any, Voice], Passage] = {}
@@ -206,10 +205,10 @@ class WireReader(Protocol):
         self._facts.unknown.setdefault(kind_of(value), []).append(line)
 
     def _new_step(self, scope: str, message_id: str | None, line: int, why: str) -> Step:
-        self._step_counts[scope] += 1
+        number = self._step_counts[scope] = self._step_counts.get(scope, 0) + 1
         turns = self._facts.turns  # a late subagent line opens no turn
         turn = turns[-1] if turns and scope != MAIN else self._open_turn(line)
-        step = Step(scope, self._step_counts[scope], message_id, line, line, why, turn)
+        step = Step(scope, number, message_id, line, line, why, turn)
         self._facts.steps.append(step)
         return step
 

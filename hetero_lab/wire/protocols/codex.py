@@ -228,7 +228,7 @@ class CodexReader(ItemReader):
         super().__init__(session, earlier)
         self._is_first_run = earlier is None
         self._begun = False
-        self._last_error: Terminal | None = None  # until another event follows it
+        self._last_error: Incident | None = None  # until another event follows it
         self._todo_lists: list[Call] = []
         self._error_lines: dict[str, int] = {}
 
@@ -246,7 +246,9 @@ class CodexReader(ItemReader):
 
     def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
         """Older versions end a failed turn with a bare `error` line."""
-        return self._last_error or super()._infer_end(process, stderr, line)
+        if error := self._last_error:
+            return _failure(error.line, error.detail)
+        return super()._infer_end(process, stderr, line)
 
     def _on_event(self, line: int, value: Object) -> bool | None:
         kind, facts = value.get("type"), self._facts
@@ -262,26 +264,24 @@ class CodexReader(ItemReader):
         elif kind == "thread.started":
             facts.cli_session = as_text(value.get("thread_id"))
         elif kind == "turn.started":
-            if (
-                facts.openings or facts.terminals
-            ):  # else an item may have opened the first turn already
+            if facts.openings or facts.terminals:  # else an item may have opened the first turn
                 self._begin_turn(line)
             facts.openings = facts.openings or [line]
             self._begin_step(line, "turn.started")
         elif kind == "turn.completed":
             self._on_turn_completed(line, value)
         elif kind == "turn.failed":
-            failure = _failure(line, value)
-            self._end_turn(failure._replace(first_said=self._error_lines.get(failure.text)))
+            text = _error_text(value)
+            self._end_turn(_failure(line, text, self._error_lines.get(text)))
         elif kind == "error":
-            failure = _failure(line, value)
-            self._error_lines.setdefault(failure.text, line)
-            if failure.text.startswith("Reconnecting") or "; retrying " in failure.text:
-                facts.retries.append(Incident(line, failure.text))
+            error = Incident(line, _error_text(value))
+            self._error_lines.setdefault(error.detail, line)
+            if error.detail.startswith("Reconnecting") or "; retrying " in error.detail:
+                facts.retries.append(error)
             else:
-                facts.errors.append(Incident(line, failure.text))
-                facts.remarks.append(facts.errors[-1])
-                self._last_error = failure
+                facts.errors.append(error)
+                facts.remarks.append(error)
+                self._last_error = error
         else:
             if kind not in _QUIET_TYPES:
                 self._unknown(line, value)
@@ -347,8 +347,12 @@ def _reports(item: Object) -> str:
     return "\n".join(filter(None, (as_text(as_object(state).get("message")) for state in waited)))
 
 
-def _failure(line: int, value: Object) -> Terminal:
+def _error_text(value: Object) -> str:
     error = value.get("error")
     said = value.get("message") or as_object(error).get("message") or error or ""
-    text = said if isinstance(said, str) else dumps(said)
-    return Terminal(line, cause_of(text), text, status=status_in(text))
+    return said if isinstance(said, str) else dumps(said)
+
+
+def _failure(line: int, text: str, first_said: int | None = None) -> Terminal:
+    status = status_in(text)
+    return Terminal(line, cause_of(text, status), text, first_said=first_said, status=status)

@@ -323,7 +323,7 @@ class AppServerReader(ItemReader, JsonRpcReader):
         turn_id = as_text(params.get("turnId"))
         is_new_turn = thread is self._main and turn_id and turn_id not in self._turn_ids
         lacks_start = is_new_turn and method.startswith("item/") and not self._in_turn
-        if lacks_start and self._on_turn_started(line, turn_id):
+        if lacks_start and self._on_turn_started(line, turn_id, is_printed=False):
             return NEW_RUN
         item_id, delta = as_text(params.get("itemId")), as_text(params.get("delta"))
         if method == "item/agentMessage/delta" and delta:
@@ -366,7 +366,9 @@ class AppServerReader(ItemReader, JsonRpcReader):
         elif not method.startswith(_FAMILIES):
             self._unknown(line, value)
 
-    def _on_turn_started(self, line: int, turn_id: str | None) -> bool | None:
+    def _on_turn_started(
+        self, line: int, turn_id: str | None, *, is_printed: bool = True
+    ) -> bool | None:
         facts, thread = self._facts, self._thread
         if thread is self._main:
             if facts.turns and turn_id and turn_id == self._turn_id and self._in_turn:
@@ -378,7 +380,8 @@ class AppServerReader(ItemReader, JsonRpcReader):
             self._turn_id, self._is_over = turn_id, False
             self._turn_ids.add(turn_id)
             facts.failure = self._usage = self._usage_before = self._status = None
-            facts.openings.append(line)
+            if is_printed:
+                facts.openings.append(line)
             self._begin_turn(line)
         thread.boundary, thread.tool_activity = "a new turn begins", False
         return None
