@@ -420,6 +420,7 @@ def test_follow_reads_only_new_whole_lines_and_stops_when_closed(tmp_path):
     news = news_when(bench, lambda news: news["checkedTo"] == 100)
     assert "holds" not in [news["status"], *(layer["status"] for layer in news["layers"])]
     assert "line-unparsed" not in [row["code"] for row in bench.ask("findings")["rows"]]
+    assert chat_at(bench, 100) == chat_at(hl.load(sample("parallel-tools")).stepper(), 100)
     bench.close()
     assert not bench.follow
 

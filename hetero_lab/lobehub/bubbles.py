@@ -14,7 +14,7 @@ class OpenWindow:
     """The window runs ahead of the database. A position is the number of the last event seen."""
 
     def __init__(self, executor: Executor) -> None:
-        self._executor, self._history = executor, executor.history or History()
+        self._history = executor.history or History()
         self._by_key = {_key(row): row for row in executor.messages.values()}
 
     def count(self, at: int) -> int:
@@ -39,7 +39,7 @@ class OpenWindow:
 
     def origin(self, row: Object, at: int) -> Object:
         """Says which event made this row of the replay, and in which thread."""
-        origin: Object = {"seq": self._executor.created_by.get(row["id"])}
+        origin: Object = {"seq": self._history.created_at(row["id"])}
         if thread := self._history.row_at(as_text(row.get("threadId")) or "", at):
             waiting = thread.get("status") == "processing"
             title = _text(thread.get("title") or row["threadId"])

@@ -138,6 +138,10 @@ class History:
     def row_count_at(self, seq: int) -> int:
         return bisect_right(self._in_order, seq, key=lambda timeline: timeline.created)
 
+    def created_at(self, message_id: str) -> int | None:
+        timeline = self._messages.get(message_id)
+        return timeline.created if timeline else None
+
     def row_at(self, row_id: str, seq: int) -> Object | None:
         """A message or a thread; None if it does not exist yet."""
         timeline = self._messages.get(row_id) or self._threads.get(row_id)

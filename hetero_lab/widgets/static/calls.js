@@ -52,7 +52,7 @@ export function calls({ model, cursor }) {
     onpage: ({ hops }) => {
       const width = `${Math.max(String(cursor.overview.lastLine).length * 8 + 20, 54)}px`;
       table.setColumns([
-        ["Tool", "minmax(60px, 0.5fr)"],
+        ["Tool", "minmax(70px, 0.9fr)"],
         [inputTitle, "minmax(110px, 2fr)"],
         ["Scope", "minmax(36px, 0.4fr)"],
         ...hops.map((name) => [HOPS[name][0], width, { hint: HOPS[name][1] }]),

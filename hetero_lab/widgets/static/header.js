@@ -17,7 +17,7 @@ export function header({ model, cursor, commands }) {
   const name = button(".session", "…", "Choose a session (s)", () => commands.sessions());
   const about = el("span.about");
   const verdict = el(".verdict");
-  const unchecked = el("span.dim.unchecked");
+  const unchecked = el("span.unusual.unchecked");
   const following = button("", "Follow", "Show new lines as they are written (t)", () =>
     commands.follow(),
   );
@@ -41,7 +41,7 @@ export function header({ model, cursor, commands }) {
   const drawName = onlyIfChanged((session) => fill(name, el("span", null, session), "▾"));
   const drawVerdict = onlyIfChanged(({ status, layers, ...said }) => {
     verdict.dataset.status = status;
-    fill(verdict, el(".layers", null, layers.map(layer)), headline(said, cursor), unchecked);
+    fill(verdict, el(".layers", null, layers.map(layer)), headline(said, cursor));
   });
   cursor.on("session", () => {
     const { overview } = cursor;
@@ -61,7 +61,7 @@ export function header({ model, cursor, commands }) {
     button("", "Full screen", "Fill the screen (m)", () => commands.fullScreen()),
     button("", "?", "Keys (?)", () => commands.help()),
   ];
-  return el(".header", null, el(".bar", null, name, about, tools), verdict, picker.element);
+  return el(".header", null, el(".bar", null, name, about, unchecked, tools), verdict, picker.element);
 }
 
 function layer({ text, origin, status }) {
