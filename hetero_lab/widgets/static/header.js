@@ -61,7 +61,13 @@ export function header({ model, cursor, commands }) {
     button("", "Full screen", "Fill the screen (m)", () => commands.fullScreen()),
     button("", "?", "Keys (?)", () => commands.help()),
   ];
-  return el(".header", null, el(".bar", null, name, about, unchecked, tools), verdict, picker.element);
+  return el(
+    ".header",
+    null,
+    el(".bar", null, name, about, unchecked, tools),
+    verdict,
+    picker.element,
+  );
 }
 
 function layer({ text, origin, status }) {
