@@ -1,5 +1,7 @@
 """The command line is a thin shell over the library."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -20,6 +22,9 @@ class _Terminated(BaseException):
 
 
 def main() -> None:
+    # Looking for garbage among the imported modules, early on and at exit, takes 0.1 s.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.formatwarning = lambda message, *_: f"hetero-lab: {safe(str(message))}\n"
