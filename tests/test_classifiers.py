@@ -370,3 +370,87 @@ def test_reads_find_a_wrong_name_and_a_wrong_place_for_any_agent(samples):
         ("part.token", "part.tokens"),
         ("reason", "part.reason"),
     ]
+
+
+@pytest.fixture(scope="module")
+def loose(tmp_path_factory):
+    lines = [
+        {"type": "a", "status": "rejected", "code": 429, "mixed": 429, "tags": ["x", "y"]},
+        {"type": "a", "status": "allowed", "code": 200, "mixed": "429", "tags": [], "error": ""},
+        {"type": "b", "mixed": 1000, "info": {"ok": True}},
+    ]
+    path = tmp_path_factory.mktemp("loose") / "loose.jsonl"
+    write_lines(path, lines)
+    return hl.load(path)
+
+
+@pytest.mark.parametrize(
+    ("rule", "lines"),
+    [
+        ("ARRAY_LENGTH(tags[]) = 0", [2]),
+        ("ARRAY_LENGTH(tags[]) < 3", [1, 2]),
+        ("'x' = ANY(tags[])", [1]),
+        ("TRY_CAST(mixed AS DOUBLE) > 500", [3]),
+        ("!(status IN ('rejected'))", [2, 3]),
+        ("status IS  NOT NULL", [1, 2]),
+        ("(code & 1) = 1 AND type = 'a'", [1]),
+        ("status != null && status NOT IN ('rejected')", [2]),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_sound_rule_fires_where_it_should_with_no_warning(loose, rule, lines):
+    assert loose.audit(rule, "false").misfires["line"].to_list() == lines
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("code = 429 || 500", "a value alone after OR"),
+        ("status === 'rejected' || 'allowed'", "a value alone after OR"),
+        ("code = 429 | code = 200", r"a single & or \|"),
+        ("LENGTH(tags) > 0", r"Write ARRAY_LENGTH\(tags\[\]\)"),
+        ("tags[] IN ('x') OR code = 200", "ARRAY_CONTAINS"),
+        ('error != ""', "A value is ''"),
+        ('code == "429"', "double quotes is a path"),
+        ("mixed > 500", "TRY_CAST"),
+    ],
+)
+def test_a_rule_that_cannot_mean_what_it_seems_to_is_refused(loose, rule, message):
+    with pytest.raises(hl.TraceError, match=message):
+        loose.audit(rule, "false")
+
+
+@pytest.mark.parametrize("role", ["rule", "truth", "where"])
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("status != 'rejected'", "otherwise in 1 cases"),
+        ("status NOT IN ('rejected')", "otherwise in 1 cases"),
+        ("status NOT LIKE 'rej%'", "otherwise in 1 cases"),
+        ("NOT ARRAY_CONTAINS(tags[], 'x')", "otherwise in 2 cases"),
+        ("mixed > '300'", "'300' is compared as text"),
+    ],
+)
+def test_a_result_that_typescript_would_not_give_has_a_note(loose, role, text, note):
+    with pytest.warns(UserWarning, match=note):
+        loose.audit(**{"rule": "true", "truth": "true", role: text})
+
+
+def test_a_rule_at_the_ending_says_when_it_mixes_lines(loose):
+    with pytest.warns(UserWarning, match="the last type and status are on different lines"):
+        loose.audit("type = 'a' && status = 'allowed'", "true", at="ending")
+    assert not loose.audit("type = 'b' && info.ok", "true", at="ending").notes
+
+
+def test_gates_do_not_offer_a_part_of_the_truth(loose):
+    rules = loose.gates("info != null")["rule"]
+    assert len(rules) and not rules.str.contains("info").any()
+
+
+def test_counts_that_may_mislead_say_why(loose):
+    with pytest.warns(UserWarning, match='mixed has both 429 and the text "429"'):
+        loose.cooccur("code", by="mixed")
+    with pytest.warns(UserWarning, match="No session has a known ending"):
+        loose.traps("status")
+    with pytest.raises(hl.TraceError, match="for no other path"):
+        loose.lines_behind("code", "status", {"status": "allowed", "type": "b"})

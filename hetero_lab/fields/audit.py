@@ -1,7 +1,9 @@
 """This module tests a rule against the truth, before the rule is written into an adapter."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 import polars as pl
@@ -9,7 +11,7 @@ import polars as pl
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.terminal import safe
 from hetero_lab.fields.columns import Columns, name_of, warn
-from hetero_lab.fields.paths import FieldPath
+from hetero_lab.fields.paths import FieldPath, show
 from hetero_lab.fields.rules import Rule, advice_on, expression, missing_values, outcome, paths_in
 
 At = Literal["event", "ending"]
@@ -21,6 +23,7 @@ _OUTCOMES = (
     (False, False, "rightly quiet"),
 )
 _MISFIRES_LISTED = 10
+_KINDS: set[FieldPath] = {("type",), ("method",)}
 
 
 class Cases:
@@ -45,17 +48,25 @@ class Cases:
         # A session that was left out is no case.
         readable = self.session_index().is_in(self.columns.layout.sessions_read)
         outcomes = {role: outcome(frame, role, rule) & readable for role, rule in rules.items()}
-        if isinstance(text := given.get("rule"), str) and "!=" in text:
-            in_typescript = outcome(frame, "rule", expression(text, absent_differs=True))
-            if differing := ((in_typescript != outcomes["rule"]) & outcomes["where"]).sum():
-                notes.append(
-                    "`!=` is false where the path is absent or null, as in SQL. TypeScript would "
-                    f"decide {differing:,} of these cases otherwise: write `!==` for its meaning."
-                )
+        for role, rule in given.items():
+            counted = readable if role == "where" else outcomes["where"]
+            if isinstance(rule, str):
+                notes += _negations(frame, outcomes[role], rule, counted)
+        notes += self._mixed_lines(paths_in(*rules.values()), outcomes["where"])
         for note in dict.fromkeys(notes):
             self.notes.append(note)
             warn(note)
         return list(outcomes.values())
+
+    def _mixed_lines(self, texts: list[str], counted: pl.Series) -> Iterator[str]:
+        """`type = 'x' AND error = 'y'` looks like a test of one line. At the ending it is not."""
+        keys = {name[:1] for name in map(name_of, texts) if isinstance(name, tuple)}
+        for kind, key in product(keys & _KINDS if self.at == "ending" else (), keys - _KINDS):
+            if apart := ((self._last_record(kind) != self._last_record(key)) & counted).sum():
+                yield (
+                    f"In {apart:,} of these sessions, the last {show(kind)} and {show(key)} are "
+                    'on different lines. To test them on one line, use at="event".'
+                )
 
     def session_index(self) -> pl.Series:
         if self.at == "event":
@@ -63,7 +74,7 @@ class Cases:
         return pl.int_range(len(self.columns.sessions), dtype=pl.UInt32, eager=True)
 
     def places(self, rows: pl.Series, texts: Sequence[str]) -> pl.DataFrame:
-        """At the ending, a session's line is the last that set one of these paths."""
+        """Return `session` and `line`. At the ending, that line last set one of these paths."""
         columns = self.columns
         if self.at == "event":
             return columns.layout.places(rows)
@@ -77,24 +88,35 @@ class Cases:
     def _frame(self, texts: Sequence[str]) -> pl.DataFrame:
         """Return one column for each path, under the name as it was written."""
         columns, names = self.columns, {text: name_of(text) for text in texts}
+        sources = {name: source for name in names.values() if (source := _source(name))}
         if self.at == "event":
             found = columns.require(columns.get(names.values()))
             series = [found[name].typed.alias(text) for text, name in names.items()]
-            return pl.DataFrame([self.session_index().alias("#session"), *series])
-        sources = {name: source for name in names.values() if (source := _source(name))}
-        found = columns.require(columns.get(sources, presence=sources.values()))
-        series = [
-            found[name].typed_at(self._last_record(sources[name])).alias(text)
-            if name in sources
-            else columns.session_fact(text)
-            for text, name in names.items()
-        ]
+        else:
+            found = columns.require(columns.get(sources, presence=sources.values()))
+            series = [
+                found[name].typed_at(self._last_record(sources[name])).alias(text)
+                if name in sources
+                else columns.session_fact(text)
+                for text, name in names.items()
+            ]
         return pl.DataFrame([self.session_index().alias("#session"), *series])
 
     def _last_record(self, source: FieldPath | str) -> pl.Series:
         if source not in self._last_records:
             self._last_records[source] = self.columns.layout.last(self.columns.has(source))
         return self._last_records[source]
+
+
+def _negations(frame: pl.DataFrame, found: pl.Series, rule: str, cases: pl.Series) -> Iterator[str]:
+    with suppress(TraceError):  # a form of NOT that TypeScript does not have
+        in_typescript = outcome(frame, found.name, expression(rule, absent_differs=True))
+        if differing := ((in_typescript != found) & cases).sum():
+            yield (
+                "`!=` and NOT are false where the path is absent or null, as in SQL. TypeScript "
+                f"would decide `{found.name}` otherwise in {differing:,} cases: "
+                "write `!==` or `!(…)` for its meaning."
+            )
 
 
 def _source(name: FieldPath | str) -> FieldPath | str | None:

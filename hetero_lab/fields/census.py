@@ -10,7 +10,6 @@ from typing import Any
 
 import polars as pl
 
-from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.values import well_formed
 from hetero_lab.fields.layout import Layout, Parts
 from hetero_lab.fields.paths import FieldPath, label, last_key, show
@@ -41,13 +40,11 @@ class Census:
     def take(cls, parts: Parts) -> "Census":
         folds: Folds | None = Folds()
         while folds is not None:
-            job = partial(survey, folds)
-            surveys = parts.read(partial(map_bundles, job, label="Counting fields"))
+            layout, surveys = parts.read(partial(survey, folds), "Counting fields")
             tallies = Tallies()
             for found in surveys:
-                tallies.merge(found.tallies)
+                tallies.merge(found)
             folds = folds.revised(tallies)
-        layout = parts.layout([extent for found in surveys for extent in found.extents])
         paths = dict(sorted(tallies.paths.items(), key=lambda item: show(item[0])))
         return cls(paths, tallies.kinds, layout)
 
@@ -103,8 +100,7 @@ _WORD = re.compile(r'"[\w<>.:/\[\]-]{0,40}"')
 
 
 def is_id_or_time(path: FieldPath, tally: Tally) -> bool:
-    values = [value for value in tally.values or () if value != "null"]
-    by_value = bool(values) and all(map(_ID_OR_TIME_VALUE.match, values))
+    by_value = bool(values := tally.filled) and all(map(_ID_OR_TIME_VALUE.match, values))
     return by_value or bool(_ID_OR_TIME_KEY.search(last_key(path)))
 
 
@@ -114,8 +110,7 @@ def names_a_code(path: FieldPath) -> bool:
 
 def states_of(path: FieldPath, tally: Tally) -> list[str]:
     """Return the values of a path that holds an enum, as JSON text. Other paths give none."""
-    values = sorted(value for value in tally.values or () if value != "null")
-    is_code = names_a_code(path)
+    values, is_code = tally.filled, names_a_code(path)
     if len(values) > (_MOST_CODES if is_code else _MOST_STATES) or is_id_or_time(path, tally):
         return []
     is_state = (
@@ -156,32 +151,17 @@ def _only_in(having: Census, lacking: Census) -> Iterator[Difference]:
     for kind in having.kinds.keys() - lacking.kinds.keys():
         yield "kind", None, kind, having.kinds[kind], having.kinds.total(), lacking.kinds.total()
     for path, tally in having.paths.items():
-        there = lacking.paths.get(path)
+        there, name = lacking.paths.get(path), show(path)
         if there is None:
-            of, chances = (
-                _comparable(census, path, set(tally.kinds)) for census in (having, lacking)
-            )
-            yield "path", show(path), None, tally.events, of, chances
+            of, chances = (_comparable(side, path, set(tally.kinds)) for side in (having, lacking))
+            yield "path", name, None, tally.events, of, chances
             continue
-        for name in tally.types.keys() - there.types.keys():
-            yield (
-                "type",
-                show(path),
-                name,
-                tally.types[name],
-                sum(tally.types.values()),
-                sum(there.types.values()),
-            )
+        of, chances = sum(tally.types.values()), sum(there.types.values())
+        for of_type in tally.types.keys() - there.types.keys():
+            yield "type", name, of_type, tally.types[of_type], of, chances
         if tally.values is not None and there.values is not None:
             for value in set(states_of(path, tally)) - there.values.keys():
-                yield (
-                    "value",
-                    show(path),
-                    label(value),
-                    tally.values[value],
-                    tally.events,
-                    there.events,
-                )
+                yield "value", name, label(value), tally.values[value], tally.events, there.events
 
 
 def _comparable(census: Census, path: FieldPath, kinds: set[str]) -> int:

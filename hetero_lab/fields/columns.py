@@ -1,7 +1,7 @@
 """This module keeps the columns that were read, so that a second question needs no reading."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -12,7 +12,6 @@ import polars as pl
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.limits import room_for_nesting
-from hetero_lab._util.parallel import map_bundles
 from hetero_lab._util.terminal import safe
 from hetero_lab._util.values import cut, dumps, loads
 from hetero_lab.fields.layout import Layout, Parts
@@ -27,7 +26,7 @@ from hetero_lab.fields.paths import (
     parse,
     show,
 )
-from hetero_lab.fields.projection import ELIDED, Projected, Wanted, cell_of, project
+from hetero_lab.fields.projection import ELIDED, Wanted, cell_of, project
 from hetero_lab.pipeline.corpus import Corpus
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ STATES = pl.Enum(["absent", "null", "empty", "filled"])
 
 _EMPTY = r'""|\[\s*\]|\{\s*\}'
 _OWN_COLUMNS = ("session", "line")
-_LONGEST_IF_ONLY_PRESENT = 40
+_LONGEST_IF_ONLY_PRESENT = 25  # bytes: enough for a status, and too few for an id
 _LONGEST_IF_SPARE = 2000
 _SAMPLED_PARTS = 3
 _SAMPLED_BYTES = 1 << 16
@@ -72,43 +71,44 @@ def title_of(name: FieldPath | str) -> str:
 
 @dataclass
 class Column:
-    cells: pl.Series  # JSON text; null where absent
+    """Records share their cells, so that each distinct value is worked on only once."""
+
+    cells: pl.Series  # JSON text, which is empty where the path is absent
+    indexes: pl.Series  # of each record's cell
     plural: bool = False
-    is_whole: bool = True  # else long values are elided, and only the states can be used
+
+    @classmethod
+    def of(cls, cells: pl.Series, plural: bool = False) -> "Column":
+        distinct = cells.unique()
+        return cls(distinct, cells.cast(pl.Enum(distinct)).to_physical(), plural)
 
     @property
     def occurs(self) -> bool:
-        return self.cells.null_count() < len(self.cells)
+        return (self.cells != "").any()
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """If long values were left out, only the states can be used."""
+        return ELIDED.decode() not in self.cells
 
     @cached_property
     def states(self) -> pl.Series:
-        cell = pl.col("cell")
+        null, empty = "null", _EMPTY
         if self.plural:
-            is_null = cell.str.contains(r"^\[null(?:,null)*\]$")
-            is_empty = cell.str.contains(rf"^\[(?:(?:null|{_EMPTY}),?)+\]$")
-        else:
-            is_null, is_empty = cell == "null", cell.str.contains(rf"^(?:{_EMPTY})$")
-        state = (
-            pl.when(cell.is_null())
-            .then(pl.lit("absent", STATES))
-            .when(is_null)
-            .then(pl.lit("null", STATES))
-            .when(is_empty)
-            .then(pl.lit("empty", STATES))
-            .otherwise(pl.lit("filled", STATES))
-        )
-        return self.cells.to_frame("cell").select(state=state).to_series()
+            null, empty = r"\[null(?:,null)*\]", rf"\[(?:(?:null|{_EMPTY}),?)+\]"
+        state = pl.lit("filled", STATES)
+        for name, pattern in (("empty", empty), ("null", null), ("absent", "")):
+            is_it = pl.first().str.contains(f"^(?:{pattern})$")
+            state = pl.when(is_it).then(pl.lit(name, STATES)).otherwise(state)
+        return self.cells.to_frame().select(state).to_series().gather(self.indexes)
 
     @cached_property
-    def _distinct(self) -> pl.Series:
-        return self.cells.drop_nulls().unique()
-
     def labels(self) -> pl.Series:
-        """Return the values as text. A plural path gives a list of each record's distinct ones."""
+        """This has each cell as text. For a plural path, it has a list of the distinct texts."""
         if not self.plural:
-            return self._recoded(list(map(label, self._distinct)), pl.String)
-        lists = [list(dict.fromkeys(map(label_of, loads(cell)))) for cell in self._distinct]
-        return self._recoded(lists, pl.List(pl.String))
+            return pl.Series([label(c) if c else None for c in self.cells], dtype=pl.String)
+        lists = [found and list(dict.fromkeys(map(label_of, found))) for found in self._values()]
+        return pl.Series(lists, dtype=pl.List(pl.String))
 
     @cached_property
     def typed(self) -> pl.Series:
@@ -116,29 +116,26 @@ class Column:
 
     def typed_at(self, records: pl.Series | None) -> pl.Series:
         """Return typed values, with null for absent. All records decide the type."""
-        values = list(map(loads, self._distinct))
-        dtype = _dtype_of([v for group in values for v in group] if self.plural else values)
+        values = self._values()
+        dtype = _dtype_of([v for group in values for v in group or ()] if self.plural else values)
 
         def convert(value: Any) -> Any:
             if value is None or dtype in (pl.Boolean, pl.Int64):
                 return value
             return float(value) if dtype is pl.Float64 else label_of(value)
 
-        if self.plural:
-            return self._recoded([list(map(convert, v)) for v in values], pl.List(dtype), records)
-        return self._recoded(list(map(convert, values)), dtype, records)
+        typed = [v and list(map(convert, v)) if self.plural else convert(v) for v in values]
+        indexes = self.indexes if records is None else self.indexes.gather(records)
+        return pl.Series(typed, dtype=pl.List(dtype) if self.plural else dtype).gather(indexes)
 
-    def below(self, target: FieldPath | Paired, depth: int) -> "Column":
-        """Derive the column of a longer path from this one, which has its first `depth` steps."""
+    def derived(self, change: Callable[[Any], str], plural: bool) -> "Column":
+        """Return a column with the cells that `change` makes of this one's values."""
         with room_for_nesting():
-            cells = [cell_of(loads(cell), target, depth) or None for cell in self._distinct]
-        return Column(self._recoded(cells, pl.String), _has_lists(target))
+            cells = [cell and change(loads(cell)) for cell in self.cells]
+        return Column(pl.Series(cells, dtype=pl.String), self.indexes, plural)
 
-    def _recoded(self, meanings: list[Any], dtype: Any, only: pl.Series | None = None) -> pl.Series:
-        cells = self.cells if only is None else self.cells.gather(only)
-        positions = pl.int_range(len(meanings), dtype=pl.UInt32, eager=True)
-        at = cells.replace_strict(self._distinct, positions, default=None, return_dtype=pl.UInt32)
-        return pl.Series(cells.name, meanings, dtype).gather(at)
+    def _values(self) -> list[Any]:
+        return [loads(cell) if cell else None for cell in self.cells]
 
 
 def _has_lists(target: FieldPath | Paired) -> bool:
@@ -202,7 +199,7 @@ class Columns:
             self._read([Wanted(*wanted) for wanted in unread.items()])
         for name in longest:
             if isinstance(name, str) and name not in self._columns:
-                self._columns[name] = Column(self._fact_cells(name))
+                self._columns[name] = self._fact(name)
         return {name: self._columns[name] for name in longest}
 
     def report_problems(self) -> None:
@@ -220,17 +217,18 @@ class Columns:
         for depth in range(len(path), 0, -1):
             above = self._columns.get(path[:depth])
             if above and above.is_whole and not above.plural:
-                self._columns[name] = above.below(name, depth)
+                below = partial(cell_of, target=name, depth=depth)
+                self._columns[name] = above.derived(below, _has_lists(name))
                 return True
         return False
 
     def has(self, name: ColumnName) -> pl.Series:
         """Tell for each record whether the name occurs in it, even as null."""
-        return self.get([], presence=[name])[name].cells.is_not_null()
+        return self.get([], presence=[name])[name].states != "absent"
 
     @contextmanager
     def briefly(self) -> Iterator[None]:
-        """Forget what is read within: a search reads hundreds of columns."""
+        """Forget the columns that are read inside this block, as a search reads hundreds."""
         before = dict(self._columns)
         try:
             yield
@@ -247,7 +245,7 @@ class Columns:
         """Estimate from a small sample which share of the input each path holds."""
         parts = self.parts.all[:: len(self.parts.all) // _SAMPLED_PARTS + 1]
         sample = [part._replace(file=part.file.clipped(_SAMPLED_BYTES)) for part in parts]
-        texts = project(tuple(map(Wanted, paths)), sample).columns
+        texts = project(tuple(map(Wanted, paths)), sample)[1]
         size = sum(part.size for part in sample) or 1
         return {p: (len(t) - t.count(b"\n")) / size for p, t in zip(paths, texts, strict=True)}
 
@@ -258,31 +256,23 @@ class Columns:
         values = [getattr(overview, name[1:]) for overview in self.corpus.overviews()]
         return pl.Series(name, [value and label_of(value) for value in values], pl.String)
 
-    def _fact_cells(self, name: str) -> pl.Series:
-        values = self.corpus.scopes() if name == "@scope" else self.session_fact(name)
-        distinct = values.drop_nulls().unique()
-        texts = pl.Series([dumps(value) for value in distinct], dtype=pl.String)
-        encoded = values.replace_strict(distinct, texts, default=None, return_dtype=pl.String)
-        return encoded if name == "@scope" else encoded.gather(self.layout.session_index)
+    def _fact(self, name: str) -> Column:
+        if name == "@scope":
+            scopes = Column.of(self.corpus.scopes().fill_null(""))
+            values, indexes = scopes.cells, scopes.indexes
+        else:
+            values, indexes = self.session_fact(name), self.layout.session_index
+        return Column(pl.Series([dumps(v) if v else "" for v in values], dtype=pl.String), indexes)
 
     def _read(self, wanted: list[Wanted]) -> None:
-        job = partial(project, tuple(wanted))
-        bundles: list[Projected] = self.parts.read(partial(map_bundles, job, label="Reading"))
-        layout = self.parts.layout([extent for bundle in bundles for extent in bundle.extents])
+        layout, bundles = self.parts.read(partial(project, tuple(wanted)), "Reading")
         self._layout = self._layout or layout
         if layout.records != self._layout.records:
             raise TraceError("The traces have changed since they were loaded: call reload().")
-        for index, (target, longest) in enumerate(wanted):
-            text = b"".join([bundle.columns[index] for bundle in bundles])
-            is_whole = longest is None or ELIDED not in text
-            self._columns[target] = Column(_cells_of(text), _has_lists(target), is_whole)
-
-
-def _cells_of(text: bytes) -> pl.Series:
-    if not text:
-        return pl.Series(dtype=pl.String)
-    line = pl.first()
-    return pl.scan_lines(text).select(pl.when(line != "").then(line)).collect().to_series()
+        for index, (target, _) in enumerate(wanted):
+            text = b"".join([bundle[index] for bundle in bundles])
+            cells = pl.read_lines(text).to_series() if text else pl.Series(dtype=pl.String)
+            self._columns[target] = Column.of(cells, _has_lists(target))
 
 
 def explain_missing(value: Any, title: str, values: pl.Series) -> str:
@@ -308,7 +298,7 @@ def select(columns: Columns, texts: Sequence[str], *, states: bool = False) -> p
     for text, name in names.items():
         title, column = f".{text}" if text in _OWN_COLUMNS else text, found[name]
         if not isinstance(name, str) and (paired := pairs.get(name)):
-            column = _with_gaps(found[paired], paired.paths.index(name))
+            column = found[paired].derived(partial(_with_gaps, paired.paths.index(name)), True)
         series.append(column.typed.alias(title))
         if states:
             series.append(found[name].states.alias(f"{title}:state"))
@@ -325,9 +315,5 @@ def _side_by_side(paths: Iterable[FieldPath]) -> dict[FieldPath, Paired]:
     return {path: paired for paired in pairs for path in paired.paths}
 
 
-def _with_gaps(paired: Column, index: int) -> Column:
-    cells = [
-        dumps([row[index][0] if row[index] else None for row in loads(cell)])
-        for cell in paired._distinct
-    ]
-    return Column(paired._recoded(cells, pl.String), plural=True)
+def _with_gaps(index: int, rows: list[Any]) -> str:
+    return dumps([row[index][0] if row[index] else None for row in rows])

@@ -7,16 +7,16 @@ import polars as pl
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.values import loads
-from hetero_lab.fields.columns import (
-    STATES,
-    Column,
-    Columns,
-    explain_missing,
-    name_of,
-    title_of,
-    warn,
+from hetero_lab.fields.columns import STATES, Columns, explain_missing, name_of, title_of, warn
+from hetero_lab.fields.paths import (
+    FieldPath,
+    Paired,
+    is_bare,
+    label_of,
+    outside_arrays,
+    parse,
+    show,
 )
-from hetero_lab.fields.paths import FieldPath, Paired, Wildcard, is_bare, label_of, parse, show
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,6 +60,12 @@ def cooccur(columns: Columns, field: str, by: By) -> pl.DataFrame:
         for name, states in _STATES_COUNTED.items()
     ]
     aggregates.append(pl.col("#owner").n_unique().cast(pl.Int64).alias("sessions"))
+    for title, name in groups.items():
+        if not (column := columns[name]).plural:
+            is_text = column.cells.str.starts_with('"')
+            texts, others = column.labels.filter(is_text), column.labels.filter(~is_text)
+            for both in texts.filter(texts.is_in(others.implode())).unique().head(1):
+                warn(f'{title} has both {both} and the text "{both}". They are counted as one.')
     if not groups:
         return counted.select(aggregates)
     table = counted.group_by(*groups).agg(aggregates)
@@ -74,8 +80,8 @@ def lines_behind(
     if count not in COUNTS:
         raise TraceError(f"`count` is one of {', '.join(COUNTS)}, not {count!r}.")
     subject, groups = _resolve(columns, field, by)
-    if not groups.keys() <= values.keys():
-        raise TraceError(f"Give a value for each of: {', '.join(groups)}.")
+    if groups.keys() != values.keys() - set(COUNTS):
+        raise TraceError(f"Give a value for each of: {', '.join(groups)}, and for no other path.")
     records = pl.int_range(columns.layout.records, dtype=pl.UInt32, eager=True)
     rows = _count(columns, groups, subject, records)
     chosen = rows["#state"].is_in(_STATES_COUNTED.get(count, _STATES_COUNTED["events"]))
@@ -118,19 +124,19 @@ def _count(
     paired = Paired.among(name for name in (subject, *groups.values()) if isinstance(name, tuple))
     together = paired.paths if paired else ()
     alone = {title: columns[name] for title, name in groups.items() if name not in together}
-    keys = [column.cells.alias(title) for title, column in alone.items()]
+    keys = [column.indexes.alias(title) for title, column in alone.items()]
     if subject and subject not in together:
         keys.append(columns.get([], presence=[subject])[subject].states.alias("#state"))
     if paired:
-        keys.append(columns[paired].cells.fill_null("").alias("#elements"))
+        keys.append(columns[paired].indexes.alias("#elements"))
     if owners is not None:
         keys.append(owners.alias("#owner"))
     counted = pl.DataFrame(keys).group_by(pl.all()).len("#count")
     for title, column in alone.items():
-        counted = counted.with_columns(Column(counted[title], column.plural).labels())
+        counted = counted.with_columns(column.labels.gather(counted[title]).alias(title))
         counted = counted.explode(title, keep_nulls=True) if column.plural else counted
     if paired:
-        meanings = _by_element(counted["#elements"].unique(), paired, groups, subject)
+        meanings = _by_element(columns[paired].cells, paired, groups, subject)
         counted = counted.join(meanings, on="#elements").drop("#elements")
     return counted
 
@@ -142,16 +148,16 @@ def _by_element(
     places: dict[Field | None, int] = {path: index for index, path in enumerate(paired.paths)}
     titles = {title: places[name] for title, name in groups.items() if name in places}
     states, rows = _STATES_COUNTED["events"], []
-    for cell in cells:
+    for index, cell in enumerate(cells):
         fullest: dict[tuple[str | None, ...], int] = {}
         for element in loads(cell) if cell else [[[]] * len(places)]:
             labels = tuple(label_of(*element[i]) if element[i] else None for i in titles.values())
             found = element[places.get(subject, 0)]
             state = 0 if not found else 1 if found[0] is None else 3 - (found[0] in ("", [], {}))
             fullest[labels] = max(state, fullest.get(labels, 0))
-        rows += [(cell, *labels, states[state]) for labels, state in fullest.items()]
-    schema: dict[str, Any] = dict.fromkeys(["#elements", *titles], pl.String) | {"#state": STATES}
-    frame = pl.DataFrame(rows, schema, orient="row")
+        rows += [(index, *labels, states[state]) for labels, state in fullest.items()]
+    schema: dict[str, Any] = {"#elements": pl.UInt32, **dict.fromkeys(titles, pl.String)}
+    frame = pl.DataFrame(rows, schema | {"#state": STATES}, orient="row")
     return frame if subject in places else frame.drop("#state")
 
 
@@ -177,16 +183,11 @@ def _resolve(columns: Columns, field: str, by: By) -> tuple[Field, dict[str, Fie
 
 
 def _meanings(text: str, subject: Field) -> list[Field]:
-    """A bare name is the field's child, else its sibling, else at the top level."""
+    """List the places of a `by` name: inside the field, beside it, and at the top level."""
     name = name_of(text)
-    if isinstance(name, str) or isinstance(subject, str) or text.startswith("."):
+    if isinstance(name, str) or isinstance(subject, str) or text[0] == "." or not is_bare(name):
         return [name]
-    if not is_bare(name):
-        return [name]
-    parent = subject
-    while parent and parent[-1] is Wildcard.ELEMENT:
-        parent = parent[:-1]
-    return list(dict.fromkeys([(*subject, *name), (*parent[:-1], *name), name]))
+    return list(dict.fromkeys([(*subject, *name), (*outside_arrays(subject)[:-1], *name), name]))
 
 
 def _read_ahead(columns: Columns, subject: FieldPath, choices: list[list[Field]]) -> None:
@@ -213,6 +214,8 @@ def traps(columns: Columns, fields: Sequence[str]) -> pl.DataFrame:
     valued = [path for path in paths if states_of(path, census.paths[path])]
     columns.get(valued, presence=paths)
     sessions, tables = _outcomes(columns), [pl.DataFrame(schema=_TRAPS)]
+    if not (sessions["benign"].any() or sessions["failing"].any()):
+        warn("No session has a known ending, so none counts as benign or as failing.")
     for path in paths:
         groups = {"value": path} if path in valued else {}
         counted = _count(columns, groups, None if groups else path, columns.layout.session_index)
@@ -228,16 +231,14 @@ def traps(columns: Columns, fields: Sequence[str]) -> pl.DataFrame:
 def _places(columns: Columns, field: str) -> list[FieldPath]:
     """A bare key stands for every place where it occurs."""
     wanted = parse(field)
-    is_bare = len(wanted) == 1 and not field.startswith(".")
-    return [path for path in columns.census.paths if (path[-1:] if is_bare else path) == wanted]
+    start = -1 if len(wanted) == 1 and not field.startswith(".") else 0
+    return [path for path in columns.census.paths if path[start:] == wanted]
 
 
 def _outcomes(columns: Columns) -> pl.DataFrame:
     facts = {name: columns.session_fact(f"@{name}") for name in ("agent", "ending")}
-    benign, failing = (
-        pl.col("ending") == "completed",
-        ~pl.col("ending").is_in(["completed", "running"]),
-    )
+    benign = pl.col("ending") == "completed"
+    failing = ~benign & (pl.col("ending") != "running")
     has_both = (benign.any() & failing.any()).over("agent")
     sessions = pl.DataFrame(facts).with_row_index("#owner")
     return sessions.with_columns(benign=benign, failing=failing, has_both=has_both)

@@ -17,7 +17,7 @@ from hetero_lab._util.values import loads
 from hetero_lab.fields.audit import At, Cases
 from hetero_lab.fields.census import is_id_or_time, names_a_code, states_of
 from hetero_lab.fields.columns import Columns, warn
-from hetero_lab.fields.paths import FieldPath, is_plural, may_meet, parse, show
+from hetero_lab.fields.paths import FieldPath, is_plural, may_be_inside, parse, show
 from hetero_lab.fields.projection import outlines
 from hetero_lab.fields.rules import Rule, expression, paths_in, sql_name, sql_value
 from hetero_lab.fields.tally import Tally
@@ -53,7 +53,7 @@ def gates(columns: Columns, truth: Rule, at: At, where: Rule | None, top: int) -
     allowed = {
         path: tally
         for path, tally in columns.census.paths.items()
-        if not any(may_meet(path, other) for other in own) and not is_id_or_time(path, tally)
+        if not any(may_be_inside(path, other) for other in own) and not is_id_or_time(path, tally)
     }
     candidates = {path: tally for path, tally in allowed.items() if not _is_implied(path, allowed)}
     rows = _Rows(columns, candidates, at, cases)
@@ -228,20 +228,17 @@ class _Search:
     def _pairs(
         self, alike: dict[int, dict[FieldPath, _Test]]
     ) -> Iterator[tuple[tuple[_Test, ...], str, int]]:
-        """AND can only take hits away, and OR can only add false alarms: that bounds the search."""
+        """Try AND on the tests with most hits, and OR on those with fewest false alarms."""
         cheapest = {bits: min(tests.values()) for bits, tests in alike.items()}
         hits = {bits: self._count(bits & self._truth) for bits in alike}
         errors = {bits: self._count(bits ^ self._truth) for bits in alike}
-        broad = heapq.nsmallest(_PAIRED_TESTS, alike, key=lambda b: (-hits[b], errors[b]))
-        narrow = heapq.nsmallest(
-            _PAIRED_TESTS, alike, key=lambda b: (errors[b] + hits[b], -hits[b])
-        )
+        broad = sorted(alike, key=lambda b: (-hits[b], errors[b]))[:_PAIRED_TESTS]
+        narrow = sorted(alike, key=lambda b: (errors[b] + hits[b], -hits[b]))[:_PAIRED_TESTS]
         for word, combine, pool in (("AND", int.__and__, broad), ("OR", int.__or__, narrow)):
             for a, b in combinations(pool, 2):
                 bits = combine(a, b)
-                if bits not in (a, b) and self._count(bits ^ self._truth) < min(
-                    errors[a], errors[b]
-                ):
+                fewest = min(errors[a], errors[b])
+                if bits not in (a, b) and self._count(bits ^ self._truth) < fewest:
                     yield tuple(sorted((cheapest[a], cheapest[b]))), word, bits
 
     def _evidence(self, margin: float) -> tuple[bool, str]:
@@ -265,7 +262,7 @@ def _ln_ways(items: int, chosen: int) -> float:
 
 
 def _is_implied(path: FieldPath, allowed: dict[FieldPath, Tally]) -> bool:
-    """It has no values to test and occurs wherever its parent does, whose tests are simpler."""
+    """Tell whether a path has no values to test, and occurs exactly where its parent does."""
     tally, parent = allowed[path], allowed.get(path[:-1])
     if parent is None or parent.events != tally.events or "null" in parent.types | tally.types:
         return False
@@ -273,8 +270,7 @@ def _is_implied(path: FieldPath, allowed: dict[FieldPath, Tally]) -> bool:
 
 
 def _numbers(tally: Tally) -> list[str]:
-    values = [value for value in tally.values or () if value != "null"]
-    return values if "number" in tally.types and len(values) <= _FEW_NUMBERS else []
+    return tally.filled if "number" in tally.types and len(tally.filled) <= _FEW_NUMBERS else []
 
 
 def _tests(path: FieldPath, tally: Tally, dtype: pl.DataType) -> Iterator[_Test]:

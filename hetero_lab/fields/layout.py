@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import polars as pl
 
-from hetero_lab._util.parallel import BUNDLE_BYTES
-from hetero_lab.fields.projection import Extent, Part
+from hetero_lab._util.parallel import BUNDLE_BYTES, map_bundles
+from hetero_lab.fields.projection import Extent, Part, Pass
 from hetero_lab.sources.session import Session, report_torn, report_unreadable
+
+Found = TypeVar("Found")
 
 
 class Layout:
@@ -35,7 +37,7 @@ class Layout:
 
     @cached_property
     def _lines_before(self) -> list[int]:
-        """Each extent comes after this many lines of its session."""
+        """For each extent, this is the number of its session's lines that come before it."""
         before = [0] * len(self._extents)
         for index, (last, extent) in enumerate(pairwise(self._extents), 1):
             if last.session == extent.session:
@@ -47,11 +49,8 @@ class Layout:
         runs: list[tuple[int, int]] = []
         for extent, before in zip(self._extents, self._lines_before, strict=True):
             for lines in extent.lines:
-                spans = (
-                    [(lines[0], len(lines))]
-                    if isinstance(lines, range)
-                    else ((n, 1) for n in lines)
-                )
+                is_range = isinstance(lines, range)
+                spans = [(lines[0], len(lines))] if is_range else [(n, 1) for n in lines]
                 runs += [(before + first, before + first + count) for first, count in spans]
         frame = pl.DataFrame(runs, {"first": pl.Int64, "end": pl.Int64}, orient="row")
         return frame.select(line=pl.int_ranges("first", "end").explode()).to_series()
@@ -86,15 +85,6 @@ class Layout:
         return pl.DataFrame([self.names.gather(index), lines])
 
 
-class _WithProblems(Protocol):
-    @property
-    def problems(self) -> list[tuple[int, str]]:
-        """Each problem comes with the number of its part."""
-
-
-Found = TypeVar("Found", bound=_WithProblems)
-
-
 class Parts:
     """Workers read these parts. A session with an unreadable part is left out whole."""
 
@@ -104,24 +94,21 @@ class Parts:
         self.all = self._parts()
         self._is_reported = False
 
-    def read(self, one_pass: Callable[[list[Part]], list[Found]]) -> list[Found]:
-        """A pass that meets unreadable sessions is made again without them."""
-        while True:
-            results = one_pass(self.all)
-            problems = sorted(problem for result in results for problem in result.problems)
-            if not problems:
-                return results
+    def read(
+        self, job: Callable[[list[Part]], tuple[Pass, Found]], label: str
+    ) -> tuple[Layout, list[Found]]:
+        """Run `job` on all parts. If it meets unreadable sessions, run it again without them."""
+        results = map_bundles(job, self.all, label)
+        if problems := sorted(problem for done, _ in results for problem in done.problems):
             for number, problem in problems:
                 self._problems.setdefault(self.all[number].session, problem)
             self.all = self._parts()
-
-    def layout(self, extents: list[Extent]) -> Layout:
-        """Lay out the extents that `read` gave. The first call reports what could not be read."""
-        layout = Layout(self.sessions, extents)
+            return self.read(job, label)
+        layout = Layout(self.sessions, [extent for done, _ in results for extent in done.extents])
         if not self._is_reported:
             self.report(layout)
             self._is_reported = True
-        return layout
+        return layout, [found for _, found in results]
 
     def report(self, layout: Layout) -> None:
         report_unreadable(self.sessions, list(self._problems.values()))

@@ -29,7 +29,7 @@ _NEEDS_NO_QUOTES = re.compile(r"[\w$][\w$/:@-]*")
 
 
 def parse(text: str) -> FieldPath:
-    """A leading dot is allowed, and changes nothing."""
+    """Read a path. A leading dot is allowed, and changes nothing."""
     dotted = text if text.startswith((".", "[")) else f".{text}"
     steps: list[str | Wildcard] = []
     position = 0
@@ -66,11 +66,11 @@ def _show_step(step: str | Wildcard) -> str:
     return f".{step}" if _NEEDS_NO_QUOTES.fullmatch(step) else f"[{dumps(step)}]"
 
 
-def may_meet(a: FieldPath, b: FieldPath) -> bool:
-    """Tell whether one value can be at both paths."""
-    return len(a) == len(b) and all(
+def may_be_inside(path: FieldPath, outer: FieldPath) -> bool:
+    """Tell whether a value at `path` can be one at `outer`, or a part of it."""
+    return len(path) >= len(outer) and all(
         x == y or (Wildcard.KEY in (x, y) and Wildcard.ELEMENT not in (x, y))
-        for x, y in zip(a, b, strict=True)
+        for x, y in zip(path, outer, strict=False)
     )
 
 
@@ -82,6 +82,11 @@ def is_plural(path: FieldPath) -> bool:
 def is_bare(path: FieldPath) -> bool:
     """Tell whether the path has only one key, so that `by` looks for it in several places."""
     return not any(isinstance(step, str) for step in path[1:])
+
+
+def outside_arrays(path: FieldPath) -> FieldPath:
+    """Drop the `[]` steps at the end."""
+    return outside_arrays(path[:-1]) if path[-1:] == (Wildcard.ELEMENT,) else path
 
 
 def last_key(path: FieldPath) -> str:

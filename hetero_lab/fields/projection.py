@@ -6,9 +6,11 @@ The cell of a path with `[]` or `*` is the array of its values.
 
 import re
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import repeat, takewhile
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,7 +22,7 @@ from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.values import dumps, loads
 from hetero_lab.fields.paths import FieldPath, Paired, Wildcard, is_plural, rows_at, values_at
 from hetero_lab.sources.files import File
-from hetero_lab.sources.records import RecordReader, Records, read_records
+from hetero_lab.sources.records import RecordReader, Records, parse_plain, read_records
 
 ELIDED = b'"\\u0000elided"'
 
@@ -42,7 +44,7 @@ class Part(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """An extent tells on which lines the records of one part stand."""
+    """An extent says on which lines the records of one part stand."""
 
     session: int
     lines: list[Sequence[int]]  # counted from the start of the part
@@ -55,10 +57,23 @@ class Wanted(NamedTuple):
     longest: int | None = None  # a cell of more bytes is replaced by ELIDED
 
 
-class Projected(NamedTuple):
-    extents: list[Extent]
-    columns: list[bytes]  # for each target: one cell and one newline for each record
-    problems: list[tuple[int, str]]  # each with the number of its part
+@dataclass
+class Pass:
+    """A pass reads parts. It notes where their records stand, and which parts are unreadable."""
+
+    extents: list[Extent] = field(default_factory=list)
+    problems: list[tuple[int, str]] = field(default_factory=list)  # each with its part's number
+
+    def read(self, part: Part, quick: Callable[[bytes, int], Any] = parse_plain) -> Iterator[Any]:
+        """Yield what `quick` makes of each block, or the block's `Records` if it declines."""
+        reader, lines = RecordReader(), []
+        try:
+            for piece in reader.read_all(part.file, quick):
+                lines.append(piece.lines)
+                yield piece
+        except UnreadableError as error:
+            self.problems.append((part.number, str(error)))
+        self.extents.append(Extent(part.session, lines, reader.lines, reader.torn))
 
 
 class _Block(NamedTuple):
@@ -66,25 +81,15 @@ class _Block(NamedTuple):
     columns: list[bytes]
 
 
-def project(wanted: tuple[Wanted, ...], parts: list[Part]) -> Projected:
-    projector = _projector(wanted)
-    extents, problems = [], []
-    blocks: list[_Block] = []
-    for part in parts:
-        reader = RecordReader()
-        try:
-            found = [
-                projector.from_records(piece) if isinstance(piece, Records) else piece
-                for piece in reader.read_all(part.file, projector.from_plain)
-            ]
-        except UnreadableError as error:
-            problems.append((part.number, str(error)))
-            continue
-        lines = [block.lines for block in found]
-        extents.append(Extent(part.session, lines, reader.lines, reader.torn))
-        blocks += found
-    columns = [b"".join([block.columns[i] for block in blocks]) for i in range(len(wanted))]
-    return Projected(extents, columns, problems)
+def project(wanted: tuple[Wanted, ...], parts: list[Part]) -> tuple[Pass, list[bytes]]:
+    """Return a text for each target, which has one cell and one newline for each record."""
+    projector, done = _projector(wanted), Pass()
+    blocks = [
+        projector.from_records(piece) if isinstance(piece, Records) else piece.columns
+        for part in parts
+        for piece in done.read(part, projector.from_plain)
+    ]
+    return done, [b"".join([block[i] for block in blocks]) for i in range(len(wanted))]
 
 
 def cell_of(value: Any, target: FieldPath | Paired, depth: int = 0) -> str:
@@ -103,12 +108,11 @@ class _Projector:
         self._root = _Node((), set(self._heads))
         self._decode_lines = msgspec.json.Decoder(self._root.type).decode_lines
 
-    def from_records(self, records: Records) -> _Block:
-        columns = [
+    def from_records(self, records: Records) -> list[bytes]:
+        return [
             _joined([cell_of(value, target).encode() for value in records.values], longest)
             for target, longest in self._wanted
         ]
-        return _Block(records.lines, columns)
 
     def from_plain(self, block: bytes, first_line: int) -> tuple[_Block, int] | None:
         """Decline the block unless every line is exactly one valid JSON object.
@@ -163,22 +167,20 @@ def _check_nesting(block: bytes) -> None:
     start = 0
     while start < len(block):
         end = block.find(b"\n", start + _STRETCH_BYTES) + 1 or len(block)
-        if _brackets(block, start, end) > limits.NESTING:
+        if _brackets(memoryview(block)[start:end]) > limits.NESTING:
             for line in block[start:end].split(b"\n"):
-                if (
-                    len(line) > 2 * limits.NESTING
-                    and _brackets(line, 0, len(line)) > limits.NESTING
-                ):
+                if len(line) > 2 * limits.NESTING and _brackets(line) > limits.NESTING:
                     orjson.loads(line)
         start = end
 
 
-def _brackets(text: bytes, start: int, end: int) -> int:
-    return sum(stringzilla.count(text, bracket, start, end) for bracket in (b"[", b"{"))
+def _brackets(text: bytes | memoryview) -> int:
+    return int(stringzilla.count(text, b"[") + stringzilla.count(text, b"{"))
 
 
 def _joined(cells: Sequence[Any], longest: int | None) -> bytes:
-    if longest is not None:  # a long cell that begins with a space may still be `[   ]`
+    if longest is not None and max(map(len, cells), default=0) > longest:
+        # A long cell that begins with a space may still be `[   ]`.
         cells = [ELIDED if len(c) > longest and memoryview(c)[1] > 0x20 else c for c in cells]
     text = b"\n".join(cells) + b"\n"
     # msgspec does not check that the values which it keeps are UTF-8.
@@ -200,11 +202,13 @@ class _Node:
             rename={name: str(child._path[-1]) for name, child in self._children.items()},
             gc=False,
         )
+        self._blank = struct()
         self._decode_again = msgspec.json.Decoder(struct | _OTHER_JSON).decode
         self.type: Any = msgspec.Raw if self._is_wanted else struct | _OTHER_JSON
 
     def collect(self, values: list[Any], found: dict[FieldPath, list[Any]]) -> None:
-        if not any(values):  # most paths are absent from most blocks
+        is_blank = values[0] == self._blank and values.count(self._blank) == len(values)
+        if is_blank or not any(values):  # most paths are absent from most blocks
             return
         if self._is_wanted:
             found[self._path] = values
@@ -212,7 +216,8 @@ class _Node:
                 decode = self._decode_again
                 values = [decode(value) if value else None for value in values]
         for name, child in self._children.items():
-            child.collect(list(map(getattr, values, repeat(name), repeat(_ABSENT))), found)
+            inner = map(getattr, values, repeat(name), repeat(_ABSENT))
+            child.collect(list(inner if self._path else map(attrgetter(name), values)), found)
 
 
 class _Kept(dict[str | Wildcard, "_Kept"]):

@@ -10,7 +10,7 @@ from hetero_lab._util.errors import TraceError
 from hetero_lab.adapters.spies import Reads
 from hetero_lab.fields.census import Census
 from hetero_lab.fields.columns import Columns, warn
-from hetero_lab.fields.paths import FieldPath, Wildcard, last_key, show
+from hetero_lab.fields.paths import FieldPath, Wildcard, last_key, outside_arrays, show
 from hetero_lab.pipeline.frames import frame_of_rows
 
 KindPath = tuple[str, FieldPath]  # an event kind, and a path in it
@@ -73,7 +73,7 @@ def _differences(seen: Reads, census: Census) -> Iterator[tuple[str, str, str, s
 
 
 def _as_counted(place: tuple[str, Sequence[str | None]], census: Census) -> KindPath:
-    """The statistics have `*` for a key that is data, and keeps a logger's envelope."""
+    """Write a path as the statistics do: with `*` for ids, and inside a logger's envelope."""
     kind, steps = place
     envelope = census.paths.get((_ENVELOPE, "method"))
     path: FieldPath = (_ENVELOPE,) if envelope and kind in envelope.kinds else ()
@@ -88,15 +88,13 @@ def _as_counted(place: tuple[str, Sequence[str | None]], census: Census) -> Kind
 
 
 def _is_first_unread(place: KindPath, found: set[KindPath], whole: set[KindPath]) -> bool:
-    """What lies below an unread key is not listed again."""
+    """Tell whether the adapter reads the path's parent, but not the path itself."""
     kind, path = place
     if place in found or path[-1] is Wildcard.ELEMENT or path == (_ENVELOPE,):
         return False
     if any((kind, path[:depth]) in whole for depth in range(len(path) + 1)):
         return False
-    parent = path[:-1]
-    while parent and parent[-1] is Wildcard.ELEMENT:
-        parent = parent[:-1]
+    parent = outside_arrays(path[:-1])
     return parent in ((), (_ENVELOPE,)) or (kind, parent) in found
 
 

@@ -27,8 +27,17 @@ _TOKEN = re.compile(
     r"(?P<hyphen>-(?!-)[\d.-]*[^\W\d][\w.-]*)?"
 )
 _NOTHING = r"(?:null|undefined)\b"
-_STRICTLY_NOTHING = re.compile(rf"(?i)[=!]==\s*{_NOTHING}|\b{_NOTHING}\s*[=!]==")
-_CHAINED = re.compile(r"[<>]=?\s*[\w.\0]+\s*[<>]")
+_VALUE = r"(?:[\d.]+|\x01\0\d+\0)"
+_REFUSED = {
+    r"\bselect\b": "is a query. A rule is one condition.",
+    rf"[=!]==\s*{_NOTHING}|\b{_NOTHING}\s*[=!]==": "is strict, and a rule cannot tell null from "
+    "absent. Write `== null` or `!= null`, which cover both. `cooccur` counts the two apart.",
+    r"[<>]=?\s*[\w.\0]+\s*[<>]": "chains two comparisons. Write `a < x AND x < b`.",
+    r"[=<>][^=<>()&|]*[&|][^=<>()&|]*[=<>]": "has a single & or |, which works on bits. "
+    "Write && or ||, or put the operation on bits in brackets.",
+    rf"(?:\|\||\bor\b)\s*{_VALUE}\s*(?:$|[)|&]|or\b|and\b)": "has a value alone after OR. "
+    "Write `x IN ('a', 'b')`, or COALESCE(x, 'a') for a default.",
+}
 _TYPESCRIPT = [
     (rf"(?i)(?:!=|<>)\s*{_NOTHING}", " IS NOT NULL"),
     (rf"(?i)(?<![<>])==?\s*{_NOTHING}", " IS NULL"),
@@ -39,13 +48,22 @@ _TYPESCRIPT = [
     (r"!!", ""),
     (r"!(?![=~])", " TRUE IS DISTINCT FROM "),  # unlike NOT, this is true where the path is absent
 ]
+_TRUE_WHERE_ABSENT = [
+    (r"!=", " IS DISTINCT FROM "),
+    (r"(?i)([\w\0]+)\s+NOT\s+(?=IN\b|I?LIKE|BETWEEN)", r" TRUE IS DISTINCT FROM \1 "),
+    (r"(?i)\bNOT\b(?!\s+(?:NULL|TRUE|FALSE|DISTINCT)\b)", " TRUE IS DISTINCT FROM "),
+]
+# `path[]` is absent where the array is empty, and the length must be 0 there.
+_ARRAY_LENGTH = re.compile(r'(?i)ARRAY_LENGTH\s*\(\s*"([^"\[*]+)\[\]"\s*\)')
 _EQUALITY = re.compile(r"==|!=|is_in|sql_eq|list\.contains")
-_OPERAND = re.compile(r"""(?i)(?:=|<>|\blike\b|\bin\s*\(|,)\s*["`]?([^\W\d][^"`'(),=<>!&|\s]*)""")
+_OPERAND = re.compile(r"""(?i)(?:=|<>|\blike\b|\bin\s*\(|,)\s*["`]?([^"`'(),=<>!&|\s]+)""")
+_LIST_ADVICE = " Test an array with ARRAY_CONTAINS(path[], value), or .list.contains(value)."
+_NUMBER_ADVICE = " To read a text as a number, write TRY_CAST(path AS DOUBLE)."
 _METHOD = re.compile(r"\.(?:includes|startsWith|endsWith|some|every|test|match)\s*\(|\.length\b")
 
 
 def expression(rule: Rule, *, absent_differs: bool = False) -> pl.Expr:
-    """With `absent_differs`, `!=` is true where the path is absent or null, as in TypeScript."""
+    """With `absent_differs`, a negation is true where the path is absent, as in TypeScript."""
     if isinstance(rule, pl.Expr):
         return rule
     if not isinstance(rule, str):
@@ -59,26 +77,21 @@ def expression(rule: Rule, *, absent_differs: bool = False) -> pl.Expr:
                 f"{token[0]} has a hyphen, so it needs quotes: {sql_value(token[0])} for a value, "
                 f"or {sql_name(token[0])} for a path. To subtract, put spaces around the minus."
             )
+        if token["quoted"] in ('""', "``"):
+            raise TraceError(f"{rule!r} has an empty path.{_quoting_advice('')}")
         if token["comment"] or (word and re.fullmatch(r"\w+", word)):
             return word or ""
         hidden.append(sql_name(word.replace("?.", ".")) if word else token[0])
-        return f"\0{len(hidden) - 1}\0"
+        return "\1" * bool(token["text"]) + f"\0{len(hidden) - 1}\0"
 
     sql = _TOKEN.sub(hide, rule.replace("\0", ""))
-    if re.search(r"(?i)\bselect\b", sql):
-        raise TraceError(f"{rule!r} is a query. A rule is one condition.")
-    if _STRICTLY_NOTHING.search(sql):
-        raise TraceError(
-            f"{rule!r}: a rule cannot tell null from absent. Write `== null` or `!= null`, which "
-            "cover both. `cooccur` counts the two apart."
-        )
-    if _CHAINED.search(sql):
-        raise TraceError(f"{rule!r} chains two comparisons. Write `a < x AND x < b`.")
-    for pattern, meaning in _TYPESCRIPT:
+    for pattern, problem in _REFUSED.items():
+        if re.search(pattern, sql, re.IGNORECASE):
+            raise TraceError(f"{rule!r} {problem}")
+    for pattern, meaning in _TYPESCRIPT + _TRUE_WHERE_ABSENT * absent_differs:
         sql = re.sub(pattern, meaning, sql)
-    if absent_differs:
-        sql = sql.replace("!=", " IS DISTINCT FROM ")
-    sql = re.sub(r"\0(\d+)\0", lambda number: hidden[int(number[1])], sql)
+    sql = re.sub(r"\x01?\0(\d+)\0", lambda number: hidden[int(number[1])], sql)
+    sql = _ARRAY_LENGTH.sub(r'CASE WHEN "\1" IS NOT NULL THEN COALESCE(\g<0>, 0) END', sql)
     try:
         # Without the brackets, SQL takes a word that is left over for a name of the result.
         return pl.sql_expr(f"({sql})")
@@ -98,13 +111,11 @@ def advice_on(rule: Rule | None, problem: str) -> str:
         return ""
     if _METHOD.search(rule):
         return (
-            " JavaScript's methods do not work here: use LIKE '%word%', LENGTH(path), "
-            "or ARRAY_CONTAINS(path[], 'value')."
+            " JavaScript's methods do not work here: use LIKE '%word%', LENGTH(text), "
+            "ARRAY_LENGTH(path[]) or ARRAY_CONTAINS(path[], 'value')."
         )
     for word in _OPERAND.findall(rule):
-        if problem.startswith(
-            (f"{word} ", f"{word.partition('-')[0]} ", f"unsupported function '{word}'")
-        ):
+        if problem.startswith((f"{word} ", f"{word.partition('-')[0]} ")) or f"'{word}'" in problem:
             return _quoting_advice(word)
     return ""
 
@@ -125,10 +136,11 @@ def outcome(frame: pl.DataFrame, role: str, rule: pl.Expr) -> pl.Series:
     try:
         found = frame.with_columns(rule.alias("#outcome"))["#outcome"]
     except pl.exceptions.PolarsError as error:
-        if pl.List in dtypes.values():
-            advice = " Test a list with ARRAY_CONTAINS(path, value), or .list.contains(value)."
+        if pl.List in dtypes.values() or "List data type" in str(error):
+            advice = _LIST_ADVICE
         elif "compare" in str(error) or "is_in" in str(error):
             advice = " Compare a String with a value in single quotes, and a number with a number."
+            advice += _NUMBER_ADVICE * (pl.String in dtypes.values())
         raise TraceError(
             f"`{role}` cannot be evaluated: {_first_line(error)} ({types}).{advice}"
         ) from None
@@ -145,13 +157,20 @@ def missing_values(columns: Columns, rule: pl.Expr) -> Iterator[str]:
     waiting = [rule]
     for node in waiting:
         waiting += (sides := node.meta.pop())
+        if len(sides) == 1 and sides[0].meta.is_column() and ".str.len_" in str(node):
+            path = sides[0].meta.output_name()
+            if columns[name_of(path)].cells.str.starts_with("[").any():
+                raise TraceError(f"{path} holds arrays. Write ARRAY_LENGTH({path.rstrip('[]')}[]).")
         if len(sides) == 2:
             operator = str(node).replace(str(sides[0]), "").replace(str(sides[1]), "")
             for side, other in (sides, sides[::-1]):
                 if not _EQUALITY.search(operator) or not side.meta.is_column():
-                    yield from _check_test(columns, node, side, other)
-                else:
-                    yield from _check_equality(columns, side.meta.output_name(), other)
+                    yield from _check_test(columns, node, side, other, operator)
+                    continue
+                path = side.meta.output_name()
+                if str(node).startswith(f"{side}.sql_is_in") and columns[name_of(path)].plural:
+                    raise TraceError(f"{path} is a list, which IN cannot test.{_LIST_ADVICE}")
+                yield from _check_equality(columns, path, other)
 
 
 def _check_equality(columns: Columns, path: str, other: pl.Expr) -> Iterator[str]:
@@ -170,7 +189,9 @@ def _check_equality(columns: Columns, path: str, other: pl.Expr) -> Iterator[str
         )
 
 
-def _check_test(columns: Columns, test: pl.Expr, side: pl.Expr, other: pl.Expr) -> Iterator[str]:
+def _check_test(
+    columns: Columns, test: pl.Expr, side: pl.Expr, other: pl.Expr, operator: str
+) -> Iterator[str]:
     """Look at any other test of one path against a literal, such as LIKE or `>`."""
     if not other.meta.is_literal():
         return
@@ -178,6 +199,8 @@ def _check_test(columns: Columns, test: pl.Expr, side: pl.Expr, other: pl.Expr) 
         value = pl.select(other).to_series().to_list()[0]
         if side.meta.is_literal() and isinstance(value, str) and _is_boolean(pl.select(test)):
             raise TraceError(f"{test} compares two values. A path has no quotes, or double quotes.")
+        if re.search("[<>]", operator) and re.fullmatch(r"'-?[\d.]+'", repr(value)):
+            yield f"{value!r} is compared as text, where '9' is above '10'.{_NUMBER_ADVICE}"
         if len(paths := paths_in(side)) == 1 and not isinstance(value, bool):
             found = _values_at(columns, paths[0]).to_frame(paths[0]).select(test)
             if _is_boolean(found) and not found.to_series().any():

@@ -9,12 +9,10 @@ from itertools import chain, compress, pairwise, repeat
 from operator import contains, is_, itemgetter
 from typing import Any, NamedTuple
 
-from hetero_lab._util.errors import UnreadableError
 from hetero_lab._util.limits import MIB
 from hetero_lab._util.values import dumps
 from hetero_lab.fields.paths import FieldPath, Wildcard
-from hetero_lab.fields.projection import Extent, Part
-from hetero_lab.sources.records import RecordReader, parse_plain
+from hetero_lab.fields.projection import Part, Pass
 from hetero_lab.wire.kinds import kind_of, type_and_subtype
 
 Position = int  # of a record: the number of its part times PART_SPAN, plus its index in that part
@@ -23,8 +21,8 @@ PART_SPAN = 1 << 36
 _MOST_VALUES = 200  # beyond which a path's values are not counted
 _LONGEST_VALUE = 200
 _MOST_KEYS = 100  # beyond which an object is a map
-_BATCH = 200  # records of one kind: more would leave the processor's cache before they are counted
-_MOST_HELD = 4 * MIB
+_BATCH = 100  # records of one kind: more would leave the processor's cache before they are counted
+_MOST_HELD = 16 * MIB
 _JSON_TYPES = {
     dict: "object",
     list: "array",
@@ -76,7 +74,7 @@ class Folds(NamedTuple):
     def revised(self, found: "Tallies") -> "Folds | None":
         """Return the folds for another pass, or None if the pass with these folds was right.
 
-        `*` is any key. So once an object has it, its named keys must be counted under it too.
+        `*` means any key. So once an object has `*`, its named keys are counted under it too.
         """
         named = Counter(path[:-1] for path in found.paths if isinstance(path[-1], str) and path[1:])
         late = {path for path, keys in named.items() if _is_map(path, keys) or path in found.maps}
@@ -107,6 +105,11 @@ class Tally:
             return None
         return Counter({dumps(v): n for counts in self.scalars.values() for v, n in counts.items()})
 
+    @property
+    def filled(self) -> list[str]:
+        """These are the values other than null, in order."""
+        return sorted(value for value in self.values or () if value != "null")
+
     def merge(self, other: "Tally") -> None:
         self.first = min(self.first, other.first)
         _add(self.kinds, other.kinds)
@@ -121,9 +124,6 @@ class Tally:
             return
         counts = self.scalars.setdefault(of_type, {})
         known = len(counts)
-        if len(values) > _MOST_VALUES:
-            self.scalars = None
-            return
         _add(counts, values)
         if len(counts) > known and (
             sum(map(len, self.scalars.values())) > _MOST_VALUES
@@ -165,7 +165,7 @@ class Tallies:
     kinds: Counter[str] = field(default_factory=Counter)
 
     def add(self, records: _Values) -> None:
-        """The records are all of one kind."""
+        """Count some records that are all of one kind."""
         kind = kind_of(records.values[0])
         self.kinds[kind] += len(records.values)
         self._descend(kind, (), records, False)
@@ -178,7 +178,7 @@ class Tallies:
                 self.paths[path].merge(tally)
 
     def _count(self, kind: str, path: FieldPath, column: _Values, plural: bool) -> None:
-        """A record can own several values only if the path is `plural`."""
+        """Count the values at a path. Only if it is `plural` can one record have several."""
         values, owners = column
         tally = self.paths.get(path)
         if tally is None:
@@ -197,14 +197,12 @@ class Tallies:
             elif of_type is list:
                 if any(values):
                     self._count(kind, (*path, Wildcard.ELEMENT), group.elements(), True)
-            elif tally.scalars is None:
-                continue
+            elif tally.scalars is None or (of_type is str and len(values[-1]) > _LONGEST_VALUE):
+                tally.scalars = None
             elif events < len(owners):  # a record counts once for each distinct value
                 tally.count(of_type, Counter(map(itemgetter(0), set(zip(*group, strict=True)))))
             elif values[0] == values[-1] and values.count(values[0]) == len(values):
                 tally.count(of_type, {values[0]: len(values)})
-            elif len(set(values[: _MOST_VALUES + 1])) > _MOST_VALUES:  # ids, seen at a glance
-                tally.scalars = None
             else:
                 tally.count(of_type, Counter(values))
 
@@ -238,36 +236,25 @@ class Tallies:
             self._count(kind, (*path, key), _Values(values, having.owners), plural)
 
 
-class Survey(NamedTuple):
-    tallies: Tallies
-    extents: list[Extent]
-    problems: list[tuple[int, str]]
-
-
-def survey(folds: Folds, parts: list[Part]) -> Survey:
-    found = Survey(Tallies(set(folds.maps), folds.mixed), [], [])
+def survey(folds: Folds, parts: list[Part]) -> tuple[Pass, Tallies]:
+    done, tallies = Pass(), Tallies(set(folds.maps), folds.mixed)
     by_kind: defaultdict[object, _Values] = defaultdict(lambda: _Values([], []))
     held = 0
 
     def count(least: int) -> None:
         for kind in [kind for kind, records in by_kind.items() if len(records.values) >= least]:
-            found.tallies.add(by_kind.pop(kind))
+            tallies.add(by_kind.pop(kind))
 
     for part in parts:
-        reader, lines, position = RecordReader(), [], part.number * PART_SPAN
-        try:
-            for records in reader.read_all(part.file, parse_plain):
-                for owner, record in enumerate(records.values, position):
-                    if record is not None:
-                        values, owners = by_kind[type_and_subtype(record)]
-                        values.append(record)
-                        owners.append(owner)
-                position, held = position + len(records), held + records.size
-                lines.append(records.lines)
-                count(_BATCH if held < _MOST_HELD else 1)
-                held %= _MOST_HELD
-        except UnreadableError as error:
-            found.problems.append((part.number, str(error)))
-        found.extents.append(Extent(part.session, lines, reader.lines, reader.torn))
+        position = part.number * PART_SPAN
+        for records in done.read(part):
+            for owner, record in enumerate(records.values, position):
+                if record is not None:
+                    values, owners = by_kind[type_and_subtype(record)]
+                    values.append(record)
+                    owners.append(owner)
+            position, held = position + len(records), held + records.size
+            count(_BATCH if held < _MOST_HELD else 1)
+            held %= _MOST_HELD
     count(1)
-    return found
+    return done, tallies
