@@ -277,7 +277,10 @@ class Overview(NamedTuple):
 
 def ends_of(runs: Iterable[Facts]) -> list[Terminal]:
     """Each turn has an end, and so has a run that stopped before its first turn."""
-    return [end for facts in runs for part in facts.turns or [facts] if (end := part.end)]
+    ends: list[Terminal] = []
+    for facts in runs:
+        ends += filter(None, [turn.end for turn in facts.turns] or [facts.end])
+    return ends
 
 
 class Summary(NamedTuple):

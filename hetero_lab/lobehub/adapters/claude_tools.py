@@ -24,7 +24,7 @@ from hetero_lab._util.javascript import (
     truthy,
     whole_head,
 )
-from hetero_lab._util.values import Object, as_object, as_text, objects_in
+from hetero_lab._util.values import Object, as_list, as_object, as_text, objects_in
 from hetero_lab.adapters.contract import Event
 from hetero_lab.lobehub.adapters.base import DEFAULT_NOW, BaseAdapter, tool_payload
 from hetero_lab.lobehub.adapters.claude_errors import PROFILES
@@ -244,8 +244,8 @@ class ToolTracker(BaseAdapter):
         return tool
 
     def on_user(self, line: Object) -> list[Event]:
-        content = objects_in(as_object(line.get("message")).get("content"))
-        blocks = [block for block in content if block.get("type") == "tool_result"]
+        content = as_list(as_object(line.get("message")).get("content"))
+        blocks = [b for b in content if isinstance(b, dict) and b.get("type") == "tool_result"]
         parent = as_key(line.get("parent_tool_use_id"))
         events: list[Event] = []
         for block in blocks:

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from hetero_lab._util.javascript import ABSENT, as_key, at_path, either, first_non_blank
+from hetero_lab._util.javascript import ABSENT, as_key, either, first_non_blank
 from hetero_lab._util.values import Object, as_object, as_text
 from hetero_lab.adapters.contract import Event
 from hetero_lab.lobehub.adapters.codex_errors import exec_error
 from hetero_lab.lobehub.adapters.codex_items import file_state, outcome_of, payload_of, todos_of
 from hetero_lab.lobehub.adapters.codex_steps import CodexSteps, completion, exec_usage, turn_usage
 
-_MODEL_HOLDERS = ("", "session.", "sessionMeta.", "session_meta.", "turn.", "turn_context.")
+_MODEL_HOLDERS = ("session", "sessionMeta", "session_meta", "turn", "turn_context")
 
 
 class _OpenTool(NamedTuple):
@@ -170,5 +170,7 @@ def _delta_of(line: Object) -> tuple[str | None, str | None]:
 
 
 def _model_of(line: Object) -> str | None:
-    models = (at_path(line, holder + "model") for holder in _MODEL_HOLDERS)
-    return next((model for model in models if isinstance(model, str)), None)
+    for holder in (line, *map(line.get, _MODEL_HOLDERS)):
+        if isinstance(holder, dict) and isinstance(model := holder.get("model"), str):
+            return model
+    return None

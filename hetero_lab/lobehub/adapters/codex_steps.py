@@ -1,6 +1,5 @@
 """Both of LobeHub's Codex adapters count steps and usage in this way."""
 
-from collections import Counter
 from datetime import datetime
 from typing import Any, ClassVar
 
@@ -106,7 +105,7 @@ class CodexSteps(BaseAdapter):
         self.open_tools: dict[Any, Any] = {}
         self.streamed_text: dict[Any, list[str]] = {}
         self.streamed_output: dict[Any, StreamedOutput] = {}
-        self.snapshots: Counter[Any] = Counter()
+        self.snapshots: dict[Any, int] = {}
 
     def configure_model(self, model: str | None) -> list[Event]:
         if not model or model == self.model:
@@ -161,7 +160,7 @@ class CodexSteps(BaseAdapter):
     def state_chunk(self, call_id: Any, state: Object | None) -> list[Event]:
         if state is None:
             return []
-        self.snapshots[call_id] += 1
+        self.snapshots[call_id] = self.snapshots.get(call_id, 0) + 1
         data = {
             "chunkType": "tool_state",
             "toolCallId": call_id,

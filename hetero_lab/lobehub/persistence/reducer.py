@@ -159,6 +159,7 @@ class SubagentReducer:
         self._ids, self._streams = ids, streams
         self._runs: dict[Any, _Run] = {}
         self._closed: set[Any] = set()
+        self._parents: dict[Any, list[Any]] = {}  # by call id: the subagents that made the call
 
     def reduce(self, kind: str, data: Object, main_assistant: str) -> list[Intent]:
         if kind == "stream_chunk":
@@ -187,6 +188,9 @@ class SubagentReducer:
                 intents.append(run.scoped(run.turn.streamed(text_field, piece)))
         else:
             batch = run.turn.tool_batch(tools, run.tool_ids, self._ids)
+            for tool in batch["tools"]:
+                call_id = as_key(tool["payload"].get("id"))
+                self._parents.setdefault(call_id, []).append(context["parentToolCallId"])
             intents.append(run.scoped(batch | run.provenance()))
         return intents
 
@@ -239,10 +243,9 @@ class SubagentReducer:
         return [run.scoped(intent)] if texts else []
 
     def _owner(self, call_id: Any) -> _Run | None:
-        for run in self._runs.values():
-            if call_id in run.tool_ids:
-                return run
-        return None
+        """If several open subagents have made this call, it is the one that opened first."""
+        runs = [self._runs[key] for key in self._parents.get(call_id, ()) if key in self._runs]
+        return min(runs, key=lambda run: (len(run.thread_id), run.thread_id), default=None)
 
     def on_tool_result(self, result: Object) -> list[Intent]:
         """For results of either scope."""
