@@ -18,7 +18,6 @@ from hetero_lab._util.values import (
 from hetero_lab.sources.framing import Flaw
 from hetero_lab.sources.records import Records
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_in_log, failed_resume_in
 from hetero_lab.wire.facts import (
     MAIN,
     Call,
@@ -32,7 +31,7 @@ from hetero_lab.wire.facts import (
     Voice,
 )
 from hetero_lab.wire.kinds import kind_of
-from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.outcome import Exit, cause_in_log, failed_resume_in
 from hetero_lab.wire.protocol import Agent, Protocol
 
 _RECOVERED = (Flaw.SPLICED, Flaw.INTRUDER, Flaw.GLUED)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from hetero_lab._util.values import Object, as_object, as_text, objects_in, parsed_or_text
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import (
     MAIN,
     Answer,
@@ -24,7 +23,7 @@ from hetero_lab.wire.facts import (
     Turn,
     Usage,
 )
-from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.outcome import Exit, cause_of, status_in
 from hetero_lab.wire.protocols import acp_updates as acp
 from hetero_lab.wire.protocols.acp_lines import LOADS, QUIET_UPDATES, STOP_REASONS, AcpLines
 from hetero_lab.wire.protocols.jsonrpc import Message

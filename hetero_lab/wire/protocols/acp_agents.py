@@ -4,7 +4,6 @@ import re
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_list, as_object, as_text, objects_in
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import (
     MAIN,
     Call,
@@ -17,6 +16,7 @@ from hetero_lab.wire.facts import (
     Usage,
 )
 from hetero_lab.wire.kinds import unwrapped
+from hetero_lab.wire.outcome import cause_of, status_in
 from hetero_lab.wire.protocols import acp_updates as acp
 from hetero_lab.wire.protocols import gemini, opencode
 from hetero_lab.wire.protocols.acp import AcpReader, Scope

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in, parsed_or_text
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import MAIN, Ending, Terminal, Turn, Usage
+from hetero_lab.wire.outcome import cause_of, status_in
 from hetero_lab.wire.protocol import Lines
 from hetero_lab.wire.protocols.acp_updates import text_of, todos_of
 from hetero_lab.wire.protocols.claude import ClaudeReader

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import status_in
 from hetero_lab.wire.facts import MAIN, Ending, Incident, Step, Terminal
+from hetero_lab.wire.outcome import status_in
 from hetero_lab.wire.protocols.claude import ClaudeReader
 from hetero_lab.wire.protocols.claude_lines import text_of
 from hetero_lab.wire.protocols.claude_turns import usage_of

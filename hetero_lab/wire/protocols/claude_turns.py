@@ -17,7 +17,6 @@ from hetero_lab._util.values import (
     well_formed,
 )
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import (
     Answer,
     Call,
@@ -32,6 +31,7 @@ from hetero_lab.wire.facts import (
     Turn,
     Usage,
 )
+from hetero_lab.wire.outcome import cause_of, status_in
 from hetero_lab.wire.protocols.claude_lines import SUBTYPES, ClaudeLines, text_of
 from hetero_lab.wire.reader import NEW_RUN, WireReader
 

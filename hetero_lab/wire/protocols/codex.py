@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, dumps, objects_in
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import (
     MAIN,
     Call,
@@ -21,7 +20,7 @@ from hetero_lab.wire.facts import (
     Usage,
     Voice,
 )
-from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.outcome import Exit, cause_of, status_in
 from hetero_lab.wire.protocol import Lines, Words
 from hetero_lab.wire.reader import NEW_RUN, WireReader, text_and_attachments
 

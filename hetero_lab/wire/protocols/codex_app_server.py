@@ -14,7 +14,6 @@ from hetero_lab._util.values import (
     objects_in,
 )
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import (
     MAIN,
     Answer,
@@ -29,6 +28,7 @@ from hetero_lab.wire.facts import (
     Usage,
 )
 from hetero_lab.wire.kinds import kind_of, unwrapped
+from hetero_lab.wire.outcome import cause_of, status_in
 from hetero_lab.wire.protocol import Agent, Lines
 from hetero_lab.wire.protocols.codex import WORDS, ItemReader, Thread
 from hetero_lab.wire.protocols.jsonrpc import JsonRpcReader, Message

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, parsed_or_text
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import MAIN, Passage, Step, Terminal
+from hetero_lab.wire.outcome import cause_of, status_in
 from hetero_lab.wire.protocol import Lines, Words
 from hetero_lab.wire.protocols.acp_updates import text_of
 from hetero_lab.wire.protocols.claude import ClaudeReader

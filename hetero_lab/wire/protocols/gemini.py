@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text
-from hetero_lab.wire.causes import cause_of
 from hetero_lab.wire.facts import Ending, Incident, Terminal, Usage
-from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.outcome import Exit, cause_of
 from hetero_lab.wire.protocol import Lines, Words
 from hetero_lab.wire.protocols.acp_updates import todos_of
 from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of

@@ -5,9 +5,8 @@ from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_of, status_in
 from hetero_lab.wire.facts import MAIN, Incident, Step, Terminal, Usage, Voice
-from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.outcome import Exit, cause_of, status_in
 from hetero_lab.wire.protocol import Fragment, Lines, Words
 from hetero_lab.wire.protocols.acp_updates import text_of
 from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of, texts

@@ -7,7 +7,6 @@ from typing import Any
 
 from hetero_lab._util.values import as_list, as_text
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.causes import cause_in_log
 from hetero_lab.wire.facts import (
     MAIN,
     Call,
@@ -19,7 +18,7 @@ from hetero_lab.wire.facts import (
     Usage,
     Voice,
 )
-from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.outcome import Exit, cause_in_log
 from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 _FIRST_SIGNAL_CODE = 129  # from here on, an exit code stands for a signal
