@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from hetero_lab.adapters.builtin import BuiltIn
 from hetero_lab.adapters.contract import Spawn
+from hetero_lab.adapters.spies import ReadLog
 from hetero_lab.lobehub.host import start
 from hetero_lab.lobehub.persistence.executor import Executor
 
@@ -40,6 +41,15 @@ def adapt(values, adapter_type="claude-code", source=None, **spawn):
 def adapt_trace(folder, source=None):
     meta = json.loads((folder / "meta.json").read_text())
     return adapt(json_lines(folder / "stdout.jsonl"), meta["agentType"], source, meta=meta)
+
+
+def record_reads(source, spawn, values, kinds):
+    """The paths that the adapter reads in one run's lines."""
+    log = ReadLog(kinds)
+    if run := start(source, spawn, log):
+        run.feed(values, range(len(values)))
+        run.finish()
+    return log.reads
 
 
 def places(value):

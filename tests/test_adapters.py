@@ -15,6 +15,7 @@ from replaying import (
     json_lines,
     mistyped,
     places,
+    record_reads,
     sample,
 )
 
@@ -22,7 +23,7 @@ from hetero_lab._util.javascript import rest_after, stringify
 from hetero_lab._util.values import dumps
 from hetero_lab.adapters.builtin import BUILT_IN_TYPES, BuiltIn, create_adapter
 from hetero_lab.adapters.contract import Spawn
-from hetero_lab.lobehub.host import record_reads, start
+from hetero_lab.lobehub.host import start
 
 SHORT_TRACES = [json_lines(folder / "stdout.jsonl") for folder in SHORT_SAMPLES]
 

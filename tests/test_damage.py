@@ -155,6 +155,7 @@ TRACES = {
     "claude-code-transcript": "agents/claude-code/*/native/projects/*/*-*-*.jsonl",
     "codex-transcript": "agents/codex/*/native/**/rollout-*.jsonl",
     "acp": "lobehub/other-inputs/trae/*",
+    "grok": "public/grok/*",
     "cursor": "lobehub/other-inputs/cursor*/*",
     **{name: f"lobehub/other-inputs/{name}/*" for name in ("amp", "kimi-code", "grok-build")},
 }

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from replaying import NOW, adapt, adapt_trace, execute, json_lines, sample
+from replaying import NOW, adapt, adapt_trace, execute, json_lines, record_reads, sample
 
 from hetero_lab._util.errors import TraceError
 from hetero_lab.adapters.choose import adapter_source
 from hetero_lab.adapters.contract import Spawn
 from hetero_lab.adapters.javascript import find_runtime
-from hetero_lab.lobehub.host import record_reads, start
+from hetero_lab.lobehub.host import start
 from hetero_lab.lobehub.persistence.user_reducer import reducer_source
 
 TOOLS = Path(__file__).parent / "js/node_modules/.bin"

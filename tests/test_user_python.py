@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from replaying import NOW, adapt, adapt_trace, json_lines, sample
+from replaying import NOW, adapt, adapt_trace, json_lines, record_reads, sample
 from support import assistant, errors, init, result, tool_result, tool_use, write_lines
 
 import hetero_lab as hl
@@ -22,7 +22,7 @@ from hetero_lab.adapters.builtin import (
 )
 from hetero_lab.adapters.choose import adapter_source
 from hetero_lab.adapters.contract import Spawn
-from hetero_lab.lobehub.host import record_reads, start
+from hetero_lab.lobehub.host import start
 
 CLAUDE = Spawn("claude-code", NOW)
 SAYS = """

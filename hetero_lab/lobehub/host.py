@@ -362,14 +362,3 @@ _TRANSPORTS: dict[str, type[_PlainRun]] = {
     "trae": _TraeRun,
     "cursor-acp": _CursorRun,
 }
-
-
-def record_reads(
-    source: AdapterSource, spawn: Spawn, values: Sequence[Any], kinds: Sequence[str]
-) -> Reads:
-    """Run the adapter over one run's lines. Empty if the source has none for this agent."""
-    log = ReadLog(kinds)
-    if run := start(source, spawn, log):
-        run.feed(values, range(len(values)))
-        run.finish()
-    return log.reads

@@ -1,8 +1,9 @@
 """This reads the Agent Client Protocol. `acp_agents` has what each agent does in its own way."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_object, as_text, objects_in, parsed_or_text
 from hetero_lab.sources.session import Session
@@ -23,41 +24,175 @@ from hetero_lab.wire.facts import (
     Turn,
     Usage,
 )
+from hetero_lab.wire.kinds import unwrapped
 from hetero_lab.wire.outcome import Exit, cause_of, status_in
+from hetero_lab.wire.protocol import Agent, Lines, Words
 from hetero_lab.wire.protocols import acp_updates as acp
-from hetero_lab.wire.protocols.acp_lines import LOADS, QUIET_UPDATES, STOP_REASONS, AcpLines
-from hetero_lab.wire.protocols.jsonrpc import Message
-from hetero_lab.wire.protocols.stepwise import StepwiseReader
+from hetero_lab.wire.protocols import gemini, opencode
+from hetero_lab.wire.protocols.bases import StepwiseReader, text_of, texts
+from hetero_lab.wire.protocols.claude import ClaudeReader
+from hetero_lab.wire.protocols.codex import CodexReader
+from hetero_lab.wire.protocols.jsonrpc import JsonRpcReader, Message
 from hetero_lab.wire.reader import NEW_RUN, WireReader
 
+_STOP_REASONS: dict[str, Ending] = {
+    "end_turn": "completed",
+    "max_tokens": "completed",
+    "max_turn_requests": "max_turns",
+    "refusal": "refused",
+    "cancelled": "interrupted",
+}
+_LOADS = ("session/load", "session/resume", "session/fork")
+_QUIET_UPDATES = """
+    available_commands_update current_mode_update config_option_update session_info_update
+    usage_update user_message_chunk notice compaction_update compaction_summary_chunk plan_update
+    prompt_suggestions_update cursor_update subagent_update session_message session_message_chunk
+    response_completed turn_completed
+"""
+_CLAUDE_TOOLS = ClaudeReader.words.enums["name"]
 _ERROR_CODES: dict[int | None, Ending] = {-32003: "usage_limit", -32800: "interrupted"}
-_NOT_A_PROMPTS = (-32601, -32602)  # an unknown method and bad parameters
+_BAD_REQUESTS = (-32601, -32602)  # an unknown method and bad parameters
 _QUESTIONS = ("ask_question", "ask_user_question", "create_plan", "exit_plan_mode", "create")
-_QUIET = frozenset(QUIET_UPDATES.split())
+_QUIET = frozenset(_QUIET_UPDATES.split())
 _QUIET_METHODS = ("status_update", "prompt_complete", "elicitation/complete")
+OUTPUT = (acp.Chunk, acp.CallUpdate)
 
 
 @dataclass(slots=True)
 class Scope:
-    """This is what a profile knows of one scope, to tell where its steps end."""
+    """A profile finds the steps of a scope by marks, which are updates such as `usage_update`."""
 
     marks: int = 0  # since its latest output
-    has_marks: bool = False
+    has_marks: bool = False  # for Claude, in the scope; for Gemini and Grok, in its current step
     used: int | None = None  # the size of its context at the latest mark
     is_closed: bool = False  # its current step can get no more output
 
 
-class AcpReader(AcpLines, StepwiseReader):
+class AcpReader(JsonRpcReader, StepwiseReader):
+    agent_types: ClassVar[tuple[str, ...]] = ("acp", "trae")
+    host_methods = ("initialize", "authenticate", "logout", "session/")
+    terminal_start = r'"(?:stopReason|error)"'
+    hints: ClassVar = {
+        "text-duplicated": "`session/load` replays the history as ordinary updates. Skip them "
+        "until its response.",
+        "step-missing": "ACP has no steps. Open a new message at a new `messageId`, or at the "
+        "first chunk or call after all calls have ended.",
+        "tool-result-lost": "Updates are partial, so merge them by `toolCallId`. The output can be "
+        "in `rawOutput`, in an earlier `content`, or in `_meta.terminal_output_delta`.",
+        "message-abandoned": "ACP cannot withdraw text. A retry sends it again.",
+    }
+    words = Words(
+        keys="""
+            jsonrpc id method params result error code message data details protocolVersion
+            agentInfo authMethods name version sessionId update sessionUpdate content type text
+            messageId toolCallId toolCall title kind status rawInput rawOutput parameters output
+            locations path oldText newText entries priority plan planId used size cost amount
+            currency stopReason usage inputTokens outputTokens totalTokens thoughtTokens
+            reasoningTokens cachedReadTokens cachedWriteTokens options optionId outcome prompt
+            recipientSessionId senderSessionId state _meta eventId isReplay modelId claudeCode
+            toolName parentToolUseId errorKind codex threadStatus willRetry additionalDetails
+            terminal_output_delta terminal_exit exit_code metadata exit retry reset
+            _claude/origin _claude/model errorName todos
+        """,
+        data_keys="rawInput parameters",
+        tool_keys="activityKind command content description path prompt status todos",
+        code_keys="id code exit exit_code protocolVersion",
+        inventories="availableCommands configOptions models modes",
+        enums={
+            "jsonrpc": "2.0",
+            "method": f"""initialize authenticate {" ".join(_LOADS)} session/new session/prompt
+                session/cancel session/update session/request_permission $/cancel_request
+                x.ai/session_notification _x.ai/session_notification cursor/ask_question
+                cursor/create_plan""",
+            "sessionUpdate": f"""{_QUIET_UPDATES} agent_message_chunk agent_thought_chunk tool_call
+                tool_call_update plan plan_removed""",
+            "type": "text image content diff terminal active idle systemError",
+            "kind": """read edit delete move search execute think fetch switch_mode other allow_once
+                allow_always reject_once reject_always""",
+            "status": "pending in_progress completed failed",
+            "stopReason": f"{' '.join(_STOP_REASONS)} tool_use",
+            "state": "running idle",
+            "outcome": "selected cancelled",
+            "code": "FS_NOT_FOUND",
+            "id": "cursor_login xai.api_key",
+            "name": f"""@agentclientprotocol/claude-agent-acp @zed-industries/claude-code-acp
+                @agentclientprotocol/codex-acp OpenCode gemini-cli exec_command {_CLAUDE_TOOLS}""",
+            "toolName": _CLAUDE_TOOLS,
+            "title": opencode.TOOLS,
+            "activityKind": "started completed",
+        },
+        forms={"version": r"[0-9]{1,2}\.[0-9]{1,3}\.[0-9]{1,3}"},
+        phrases=(
+            r"\A(?:Internal error|Authentication required|Compact conversation\Z|\[Retry )",
+            r"\A(?:_\[Stream interrupted|Command cancelled by user)",
+            *ClaudeReader.words.phrases,
+            *CodexReader.words.phrases,
+            *gemini.GeminiReader.words.phrases,
+        ),
+    )
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        message = unwrapped(value)
+        if method := as_text(message.get("method")):
+            return method.startswith(("session/", "x.ai/", "_x.ai/", "cursor/", "_auth/"))
+        result = as_object(message.get("result"))
+        return "stopReason" in result or isinstance(result.get("protocolVersion"), int)
+
+    @classmethod
+    def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
+        """An agent that also has a protocol of its own needs another adapter for ACP."""
+        name = as_text(meta.get("agentType")) or cls.agent_types[0]
+        is_own = name in cls.agent_types and name != "cursor"
+        return Agent(name, name if is_own else f"{name}-acp", cls, "acp")
+
+    @classmethod
+    def label(cls, value: Object) -> str:
+        method, update = cls.type_and_subtype(value)
+        message = unwrapped(value)
+        reason = as_text(as_object(message.get("result")).get("stopReason"))
+        response = "error" if "error" in message else f"response/{reason}" if reason else "response"
+        return update or method or (response if "id" in message else super().label(value))
+
+    @classmethod
+    def delta_kind(cls, value: Object, previous: str | None = None) -> str | None:
+        kind = cls.type_and_subtype(value)[1]
+        return kind if kind in acp.VOICES else None
+
+    @classmethod
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
+        """Without the responses of the setup, live updates would count as replayed history."""
+        for line, value in lines:
+            message = unwrapped(value)
+            if "result" in message and "stopReason" not in as_object(message["result"]):
+                yield None, line
+
+    @classmethod
+    def calls_named(cls, value: Object) -> list[str]:
+        params = as_object(unwrapped(value).get("params"))
+        update = as_object(params.get("update"))
+        parent = as_object(as_object(update.get("_meta")).get("claudeCode")).get("parentToolUseId")
+        return texts(update.get("toolCallId"), acp.call_asked_about(params), parent)
+
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
         super().__init__(session, earlier)
         self._run: int = earlier._run + 1 if isinstance(earlier, AcpReader) else 0
-        self._decoder = acp.Decoder()
+        self._decoder = acp.Decoder(echoes_prompts=False)
+        self._addressed = acp.Decoder(echoes_prompts=False)
         self._scopes: dict[str, Scope] = defaultdict(Scope)
         self._history: list[tuple[int, Object]] = []
-        self._cost: float | None = None  # of the session so far
+        self._session_cost: float | None = None  # if this turn has reported it
         self._cost_before: float | None = 0.0  # unknown in a loaded session
         self._closing_step: Step | None = None  # of the latest turn, for its late output
         self._noted: set[HostRequest] = set()
+
+    def _address(self, value: Object) -> tuple[str, str | None]:
+        for event in self._addressed.decode(unwrapped(value)):
+            if isinstance(event, acp.Chunk):
+                return event.scope, event.message_id
+            if isinstance(event, acp.CallUpdate | acp.Plan | acp.Other):
+                return (event.call if isinstance(event, acp.CallUpdate) else event).scope, None
+        return MAIN, None
 
     def facts(self) -> Facts:
         facts = super().facts()
@@ -82,9 +217,16 @@ class AcpReader(AcpLines, StepwiseReader):
             if message.method == "initialize" or not runs:
                 runs.append([])
             if message.method == "session/prompt":
-                runs[-1].append(acp.text_of(message.params.get("prompt")))
+                runs[-1].append(text_of(message.params.get("prompt")))
         blocks = None if runs else parsed_or_text(self.session.side_text("stdin.txt") or "")
-        return [[acp.text_of(blocks)]] if objects_in(blocks) else runs
+        return [[text_of(blocks)]] if objects_in(blocks) else runs
+
+    def _on_event(self, line: int, value: Object) -> bool | None:
+        """Nearly every line is an update, which needs no pairing."""
+        if value.get("method") == "session/update":
+            params = as_object(value.get("params"))
+            return self._on_notification(line, "session/update", params, value)
+        return super()._on_event(line, value)
 
     def _is_from_host(self, message: Message) -> bool:
         is_agents = message.method in ("session/update", "session/request_permission")
@@ -95,7 +237,7 @@ class AcpReader(AcpLines, StepwiseReader):
             return NEW_RUN
         if message.method == "session/prompt" and self._is_between_turns():
             self._steps.pop(MAIN, None)
-            self._begin_turn(line, prompt=acp.text_of(message.params.get("prompt")))
+            self._begin_turn(line, prompt=text_of(message.params.get("prompt")))
         self._decoder.is_loading |= message.method == "session/load"
         return None
 
@@ -192,7 +334,7 @@ class AcpReader(AcpLines, StepwiseReader):
         if other.kind == "usage_update" and other.scope == MAIN:
             amount = as_object(update.get("cost")).get("amount")
             if isinstance(amount, int | float) and update["cost"].get("currency") == "USD":
-                self._cost = amount
+                self._session_cost = amount
         elif other.kind == "config_option_update" and other.scope == MAIN:
             self._facts.model = acp.model_of(update) or self._facts.model
         elif other.kind == "compaction_update" and update.get("status") == "completed":
@@ -221,7 +363,7 @@ class AcpReader(AcpLines, StepwiseReader):
         return turn
 
     def _step_for(self, line: int, scope: str, event: acp.Event) -> Step:
-        """The step of a chunk, a new call, a plan or a subagent."""
+        """Find or begin the step of a chunk, a new call, a plan or a subagent."""
         if scope == MAIN and MAIN not in self._steps and self._open_turn(line).terminal:
             notices = self._facts.notices
             if self._closing_step:
@@ -233,7 +375,7 @@ class AcpReader(AcpLines, StepwiseReader):
         if step and (why := why or self._boundary(step, state, event)):
             step.state = step.state if state.is_closed else self._left_as(step, state, event)
             self._infer_step(line, why, scope)
-        if why or not step or isinstance(event, acp.Chunk | acp.CallUpdate):
+        if why or not step or isinstance(event, OUTPUT):
             state.marks, state.is_closed = 0, False
         step = self._step(line, scope)
         # Only a call, a mark or the end of the turn shows that a text was finished.
@@ -247,21 +389,31 @@ class AcpReader(AcpLines, StepwiseReader):
         if named and step.message_id:
             return None if named == step.message_id else "messageId changed"
         has_ended = self._is_answered(step) and isinstance(self._latest.get(step), Call)
-        is_output = isinstance(event, acp.Chunk | acp.CallUpdate)
+        is_output = isinstance(event, OUTPUT)
         return "all calls of the step before have ended" if has_ended and is_output else None
 
     def _left_as(self, step: Step, state: Scope, event: acp.Event) -> StepState:
-        """The state of a step when this output begins the next."""
+        """Return the state in which a step stays when this output begins the next."""
         return "complete"
 
     def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
-        step = self._step_for(line, chunk.scope, chunk)
-        if chunk.voice == "text" and step.message_id is None:
-            step.message_id = chunk.message_id
+        scope, voice, text, message_id = chunk
+        step = self._steps.get(scope)
+        # Most chunks directly follow one of the same text, so they cannot begin a step.
+        if step and step.state == "abandoned" and not self._scopes[scope].is_closed:
+            said = None if step in self._open_calls else self._latest.get(step)
+            if isinstance(said, Passage) and said.item_id == message_id and said.voice == voice:
+                said.pieces.append(text)
+                said.lines.append(line)
+                step.last_line = line
+                return
+        step = self._step_for(line, scope, chunk)
+        if voice == "text" and step.message_id is None:
+            step.message_id = message_id
         latest = self._latest.get(step)
-        if isinstance(latest, Passage) and latest.item_id != chunk.message_id:
+        if isinstance(latest, Passage) and latest.item_id != message_id:
             del self._latest[step]
-        self._say(step, chunk.voice, line, chunk.text).item_id = chunk.message_id
+        self._say(step, voice, line, text).item_id = message_id
 
     def _on_call(self, line: int, event: acp.CallUpdate) -> None:
         state, call = event.call, self._facts.calls.get(event.call.id)
@@ -283,7 +435,7 @@ class AcpReader(AcpLines, StepwiseReader):
             if call.is_counted:
                 self._open_calls[call.step] -= 1
             self._answer(call, line, failed=state.status == "failed", content=state.output)
-            call.attachments, call.display = state.attachments, acp.text_of(state.content)
+            call.attachments, call.display = state.attachments, state.display
             self._on_result(line, call, state)
         elif state.has_ended and not call.result:  # the output can follow the status
             call.result = state.output
@@ -316,7 +468,7 @@ class AcpReader(AcpLines, StepwiseReader):
         self._facts.model = as_text(meta.get("modelId")) or self._facts.model
         if reason == "max_tokens":
             self._cut_at_limit(line)
-        ending = STOP_REASONS.get(reason, "failed")
+        ending = _STOP_REASONS.get(reason, "failed")
         text = "" if ending == "completed" else reason
         self._end_turn(Terminal(line, ending, text, self._usage_of(line, answer.result)))
 
@@ -324,38 +476,35 @@ class AcpReader(AcpLines, StepwiseReader):
         return acp.usage_of(line, holder)
 
     def _on_error(self, line: int, error: acp.Failed, method: str | None) -> None:
-        """Without the client's half, only its place tells whether an error is a prompt's."""
+        """Without the client's half, only its position tells whether an error answers a prompt."""
         end = self._failure(line, error)
-        is_early = not method and error.code in _NOT_A_PROMPTS and self._is_between_turns()
+        is_early = not method and error.code in _BAD_REQUESTS and self._is_between_turns()
         if not (error.in_setup or is_early):
             self._end_turn(end)
             return
         if self._facts.turns or not self._decoder.is_loading:
             self._facts.errors.append(Incident(line, error.text))
-        was_load = method in LOADS if method else self.session.meta.get("resumeSessionId")
+        was_load = method in _LOADS if method else self.session.meta.get("resumeSessionId")
         is_unknown = error.code == -32002 or error.data.get("code") == "FS_NOT_FOUND"
         if end.ending == "failed" and self._decoder.is_loading and (was_load or is_unknown):
             end = end._replace(ending="resume_failed")
         self._facts.failure = end
 
     def _failure(self, line: int, error: acp.Failed) -> Terminal:
-        """-32000 stands for sign-in, but some agents use it for any error."""
-        status = status_in(error.text)
+        """Some agents give the HTTP status as the code."""
+        status = error.code if 400 <= (error.code or 0) < 600 else status_in(error.text)
         ending = _ERROR_CODES.get(error.code) or cause_of(error.text, status)
         return Terminal(line, ending, error.text, status=status)
 
     def _end_turn(self, terminal: Terminal) -> None:
         step = self._closing_step = self._steps.get(MAIN)
-        if (
-            step
-            and terminal.ending in ("completed", "refused", "max_turns")
-            and not self._scopes[MAIN].is_closed
-        ):
+        is_finished = terminal.ending in ("completed", "refused", "max_turns")
+        if step and is_finished and not self._scopes[MAIN].is_closed:
             step.state = "complete"
-        if self._cost is not None and self._cost_before is not None:
-            terminal = terminal._replace(cost_usd=self._cost - self._cost_before)
-        if self._cost is not None:
-            self._cost_before, self._cost = self._cost, None
+        if (cost := self._session_cost) is not None:
+            if self._cost_before is not None:
+                terminal = terminal._replace(cost_usd=cost - self._cost_before)
+            self._cost_before, self._session_cost = cost, None
         if self._open_turn(terminal.line).terminal:  # stdin.txt lacks this prompt
             self._begin_turn(terminal.line)
         super()._end_turn(terminal)

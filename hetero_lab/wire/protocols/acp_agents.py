@@ -1,6 +1,7 @@
 """The agents that speak ACP share an envelope and little else. Each has a small profile here."""
 
 import re
+from collections.abc import Sequence
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_list, as_object, as_text, objects_in
@@ -17,18 +18,33 @@ from hetero_lab.wire.facts import (
 )
 from hetero_lab.wire.kinds import unwrapped
 from hetero_lab.wire.outcome import cause_of, status_in
+from hetero_lab.wire.protocol import Agent
 from hetero_lab.wire.protocols import acp_updates as acp
 from hetero_lab.wire.protocols import gemini, opencode
-from hetero_lab.wire.protocols.acp import AcpReader, Scope
+from hetero_lab.wire.protocols.acp import OUTPUT, AcpReader, Scope
+from hetero_lab.wire.protocols.claude import ClaudeReader
+from hetero_lab.wire.reader import NEW_RUN
 
 _SIGN_IN = -32000
 _UUID = r"[0-9a-f-]{36}"
+_GROK_SIGNS: dict[str | None, str] = {
+    "available_commands": "commands",
+    "thought": "data",
+    "end": "stopReason",
+}
+_GROK_UPDATES = {
+    "available_commands": "available_commands_update",
+    "thought": "agent_thought_chunk",
+    "text": "agent_message_chunk",
+    "usage": "response_completed",
+    "tool_call": "tool_call",
+    "tool_call_update": "tool_call_update",
+}
 
 
 class _Profile(AcpReader):
     # One of these is part of its `agentInfo.name`, a sign-in method, a method or a `_meta` key.
     signs: ClassVar[tuple[str, ...]] = ()
-    _has_ids = False
 
     @classmethod
     def is_unmistakable(cls, value: Object) -> bool:
@@ -41,23 +57,26 @@ class _Profile(AcpReader):
         return any(sign in str(text).lower() for text in said for sign in cls.signs)
 
     def _failure(self, line: int, error: acp.Failed) -> Terminal:
+        """Unknown agents use the code for sign-in for any error, so only profiles trust it."""
         end = super()._failure(line, error)
-        return (
-            end._replace(ending="auth")
-            if error.code == _SIGN_IN and end.ending == "failed"
-            else end
-        )
+        is_sign_in = error.code == _SIGN_IN and end.ending == "failed"
+        return end._replace(ending="auth") if is_sign_in else end
 
-    def _remark(self, line: int, chunk: acp.Chunk) -> None:
-        self._facts.remarks.append(Incident(line, chunk.text))
 
-    def _is_a_remark(self, chunk: acp.Chunk) -> bool:
-        """An agent that gives the model's messages an id gives none to its own words."""
+class _WithMessageIds(_Profile):
+    """The model's messages have an id, so a chunk without one holds the agent's own words."""
+
+    _has_ids = False  # older versions have none
+
+    def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
         self._has_ids |= chunk.message_id is not None
-        return chunk.message_id is None and self._has_ids
+        if chunk.message_id is None and self._has_ids:
+            self._facts.remarks.append(Incident(line, chunk.text))
+        else:
+            super()._on_chunk(line, chunk)
 
 
-class ClaudeAcp(_Profile):
+class ClaudeAcp(_WithMessageIds):
     """A `usage_update` comes at the start and at the end of each model message."""
 
     agent_types = ("claude-acp",)
@@ -80,7 +99,7 @@ class ClaudeAcp(_Profile):
         if not state.has_marks:
             return super()._boundary(step, state, event)
         # A plan or a subagent can follow the mark that ends its message.
-        enough = 1 if isinstance(event, acp.Chunk | acp.CallUpdate) else 2
+        enough = 1 if isinstance(event, OUTPUT) else 2
         return "a usage_update begins a message" if state.marks >= enough else None
 
     def _left_as(self, step: Step, state: Scope, event: acp.Event) -> StepState:
@@ -88,12 +107,6 @@ class ClaudeAcp(_Profile):
         is_own = isinstance(event, acp.Chunk) and re.fullmatch(_UUID, event.message_id or "")
         was_talking = state.has_marks and isinstance(self._latest.get(step), Passage)
         return "abandoned" if was_talking and state.marks < (1 if is_own else 2) else "complete"
-
-    def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
-        if self._is_a_remark(chunk):
-            self._remark(line, chunk)
-        else:
-            super()._on_chunk(line, chunk)
 
     def _on_call(self, line: int, event: acp.CallUpdate) -> None:
         super()._on_call(line, event)
@@ -112,7 +125,7 @@ class ClaudeAcp(_Profile):
             step.state = "synthetic"
 
 
-class CodexAcp(_Profile):
+class CodexAcp(_WithMessageIds):
     """A `usage_update` follows each model message and its calls. After a cut it is unchanged."""
 
     agent_types = ("codex-acp",)
@@ -127,7 +140,8 @@ class CodexAcp(_Profile):
 
     def _on_other(self, line: int, other: acp.Other) -> None:
         super()._on_other(line, other)
-        state, step = self._scopes[other.scope], self._steps.get(other.scope)
+        scope = other.scope
+        state, step = self._scopes[scope], self._steps.get(scope)
         own = as_object(as_object(other.update.get("_meta")).get("codex"))
         if other.kind == "usage_update":
             before, state.used = state.used, as_count(other.update.get("used"))
@@ -135,17 +149,15 @@ class CodexAcp(_Profile):
             is_repeat = state.used == before or (is_idle and before is None)
             if not is_repeat and (self._compaction is None or self._compaction.has_ended):
                 if is_idle:
-                    self._infer_step(
-                        line, "a usage_update for a message that shows nothing", other.scope
-                    )
-                self._step(line, other.scope).state = "complete"
+                    self._infer_step(line, "a usage_update for a message that shows nothing", scope)
+                self._step(line, scope).state = "complete"
             state.is_closed = step is not None or not is_repeat
         elif error := as_object(own.get("error")):
             said = (as_text(error.get(key)) for key in ("message", "additionalDetails"))
             incidents = self._facts.retries if error.get("willRetry") else self._facts.errors
             incidents.append(Incident(line, " ".join(filter(None, said))))
             state.is_closed = step is not None
-        elif other.scope == MAIN and (status := as_object(own.get("threadStatus")).get("type")):
+        elif scope == MAIN and (status := as_object(own.get("threadStatus")).get("type")):
             if status == "active":
                 self._open_turn(line)
             elif status == "systemError":
@@ -159,11 +171,8 @@ class CodexAcp(_Profile):
     def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
         if self._error is not None and chunk.message_id is None:
             self._error += chunk.text
-            self._remark(line, chunk)
-        elif self._is_a_remark(chunk):
-            self._remark(line, chunk)
-        else:
-            super()._on_chunk(line, chunk)
+            self._has_ids = True  # the turn can fail before the model has said anything
+        super()._on_chunk(line, chunk)
 
     def _is_the_agents_own(self, call: acp.CallState) -> bool:
         if super()._is_the_agents_own(call):
@@ -199,9 +208,15 @@ class OpenCodeAcp(_Profile):
         "Also read `rawOutput.metadata.exit`.",
     }
 
+    @classmethod
+    def is_unmistakable(cls, value: Object) -> bool:
+        session = as_text(as_object(value.get("params")).get("sessionId")) or ""
+        has_own_id = re.fullmatch(r"ses_[0-9a-f]{12}\w{14}", session) is not None
+        return has_own_id or super().is_unmistakable(value)
+
     def _on_result(self, line: int, call: Call, state: acp.CallState) -> None:
         metadata = as_object(as_object(state.raw_output).get("metadata"))
-        if truth := opencode.describe_call(call, metadata):
+        if truth := opencode.describe_call(call, metadata, state.title):
             self._fails_after_all(call, line, "the status `completed`", truth)
 
     def _usage_of(self, line: int, holder: Object) -> Usage | None:
@@ -235,7 +250,7 @@ class _MarksBeforeCalls(_Profile):
     def _step_for(self, line: int, scope: str, event: acp.Event) -> Step:
         before = self._steps.get(scope)
         step = super()._step_for(line, scope, event)
-        self._scopes[scope].has_marks &= step is before  # here it is about the current step
+        self._scopes[scope].has_marks &= step is before
         return step
 
     def _boundary(self, step: Step, state: Scope, event: acp.Event) -> str | None:
@@ -248,6 +263,12 @@ class GeminiAcp(_MarksBeforeCalls):
     agent_types = ("gemini-acp",)
     signs = ("gemini",)
 
+    @classmethod
+    def is_unmistakable(cls, value: Object) -> bool:
+        modes = as_object(as_object(value.get("result")).get("modes")).get("availableModes")
+        has_own_mode = any(mode.get("id") == "autoEdit" for mode in objects_in(modes))
+        return has_own_mode or super().is_unmistakable(value)
+
     def _on_other(self, line: int, other: acp.Other) -> None:
         super()._on_other(line, other)
         if other.kind == "usage_update":
@@ -255,13 +276,12 @@ class GeminiAcp(_MarksBeforeCalls):
 
     def _on_chunk(self, line: int, chunk: acp.Chunk) -> None:
         """Retries are printed as thoughts."""
-        is_retry = chunk.text.startswith("[Retry ")
-        if chunk.voice == "text" or not (is_retry or chunk.text.startswith("_[Stream interrupted")):
+        if chunk.voice == "text" or not chunk.text.startswith(("[Retry ", "_[Stream interrupted")):
             super()._on_chunk(line, chunk)
             return
-        self._remark(line, chunk)
+        self._facts.remarks.append(Incident(line, chunk.text))
         self._scopes[chunk.scope].is_closed = chunk.scope in self._steps
-        if is_retry:
+        if chunk.text.startswith("[Retry "):
             self._facts.retries.append(Incident(line, chunk.text))
 
     def _name_of(self, call: acp.CallState) -> str | None:
@@ -282,9 +302,8 @@ class GeminiAcp(_MarksBeforeCalls):
         if not error.code or error.code < 400:
             return super()._failure(line, error)
         status = None if cause_of(error.text) == "network" else error.code
-        return Terminal(
-            line, gemini.cause_of_failure(error.text, status), error.text, status=status
-        )
+        ending = gemini.cause_of_failure(error.text, status)
+        return Terminal(line, ending, error.text, status=status)
 
 
 class GrokAcp(_MarksBeforeCalls):
@@ -301,6 +320,52 @@ class GrokAcp(_MarksBeforeCalls):
         return acp.usage_of(line, holder, input_has_cache=True)
 
 
+class GrokStream(GrokAcp):
+    """Without a client, Grok prints the same updates without their JSON-RPC envelope."""
+
+    agent_types = ("grok",)
+    hints: ClassVar = {"step-missing": "A `usage` line ends each message, before its calls."}
+    words = AcpReader.words._replace(
+        keys=f"{AcpReader.words.keys} {ClaudeReader.words.keys}",
+        inventories="tools commands",
+        enums={**AcpReader.words.enums, "type": f"{' '.join(_GROK_UPDATES)} end content"},
+    )
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        key = _GROK_SIGNS.get(as_text(value.get("type")))
+        return key is not None and key in value
+
+    @classmethod
+    def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
+        return Agent("grok", "grok", cls)
+
+    @classmethod
+    def delta_kind(cls, value: Object, previous: str | None = None) -> str | None:
+        return value["type"] if value.get("type") in ("thought", "text") else None
+
+    def _on_event(self, line: int, value: Object) -> bool | None:
+        facts, kind = self._facts, as_text(value.get("type"))
+        facts.stays_open = False
+        if kind != "end" and kind not in _GROK_UPDATES:
+            self._unknown(line, value)
+        elif facts.turns and facts.turns[-1].terminal:
+            return NEW_RUN
+        elif kind == "end":
+            facts.cli_session = as_text(value.get("sessionId"))
+            facts.model = next(iter(as_object(value.get("modelUsage"))), None)
+            cost = value.get("total_cost_usd")
+            self._session_cost = cost if isinstance(cost, int | float) else None
+            self._on_answer(line, acp.Answered(as_text(value.get("stopReason")) or "", value))
+        else:
+            update = {"content": value.get("data"), **value, "sessionUpdate": _GROK_UPDATES[kind]}
+            self._on_notification(line, "session/update", {"update": update}, value)
+        return None
+
+    def _usage_of(self, line: int, holder: Object) -> Usage | None:
+        return acp.usage_of(line, holder)
+
+
 class CursorAcp(_Profile):
     agent_types = ("cursor", "cursor-acp")
     signs = ("cursor",)
@@ -310,4 +375,4 @@ class CursorAcp(_Profile):
         return "acp" in as_list(meta.get("args"))
 
 
-PROFILES = (ClaudeAcp, CodexAcp, OpenCodeAcp, GeminiAcp, GrokAcp, CursorAcp)
+PROFILES = (ClaudeAcp, CodexAcp, OpenCodeAcp, GeminiAcp, GrokAcp, GrokStream, CursorAcp)

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
 from hetero_lab.wire.facts import MAIN, Todo, Usage, Voice
+from hetero_lab.wire.protocols.bases import text_of as text_of
+from hetero_lab.wire.protocols.bases import todos_of
 
 VOICES: dict[str, Voice] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
-_TODO_STATUSES = ("pending", "in_progress", "completed")
 
 
 @dataclass(slots=True, eq=False)
@@ -36,12 +37,15 @@ class CallState:
     @property
     def output(self) -> str:
         """The fullest text of the result. `content` is often a dressed-up copy of `rawOutput`."""
-        raw = self.raw_output
-        inner = as_object(raw).get("formatted_output") or as_object(raw).get("output")
-        text = "".join(self.terminal) or text_of(inner or raw) or text_of(self.content)
-        said = as_object(raw)
-        streams = (as_text(said.get(key)) for key in ("content", "stdout", "stderr", "message"))
+        raw = as_object(self.raw_output)
+        inner = raw.get("formatted_output") or raw.get("output") or self.raw_output
+        text = "".join(self.terminal) or text_of(inner) or self.display
+        streams = (as_text(raw.get(key)) for key in ("content", "stdout", "stderr", "message"))
         return text or "\n".join(filter(None, streams))
+
+    @property
+    def display(self) -> str:
+        return text_of(self.content)
 
     @property
     def attachments(self) -> tuple[str, ...]:
@@ -62,7 +66,6 @@ class Chunk(NamedTuple):
     voice: Voice
     text: str
     message_id: str | None
-    update: Object
 
 
 class CallUpdate(NamedTuple):
@@ -131,8 +134,10 @@ Event = Opened | Chunk | CallUpdate | Plan | Subagent | Asked | Answered | Faile
 class Decoder:
     """One instance decodes the agent's messages of one process, in order."""
 
-    def __init__(self) -> None:
-        self.calls: dict[str, CallState] = {}
+    def __init__(self, *, echoes_prompts: bool = True) -> None:
+        """An app may echo the prompt. An agent sends user messages only to replay a history."""
+        self._echoes_prompts = echoes_prompts
+        self._calls: dict[str, CallState] = {}
         self.is_loading = False  # `session/load` replays the history before its response
         self._may_sign_in = False
         self._sessions: dict[str | None, str] = {}  # the scope of each
@@ -157,8 +162,8 @@ class Decoder:
             return ()
         session = as_text(params.get("sessionId"))
         self._may_sign_in = False
-        if kind == "user_message_chunk" and self._sessions and session not in self._sessions:
-            self.is_loading = self.is_loading or session not in self._announced
+        if kind == "user_message_chunk" and (self._sessions or not self._echoes_prompts):
+            self.is_loading |= session not in self._sessions and session not in self._announced
         has_meta = "_meta" in params or "_meta" in update
         if self.is_loading or (has_meta and self._is_repeat(params)):
             self._sessions.setdefault(session, MAIN)
@@ -208,7 +213,7 @@ class Decoder:
             scope = as_text(claude.get("parentToolUseId")) or scope
         if voice := VOICES.get(kind):
             text = text_of(update.get("content"))
-            return [Chunk(scope, voice, text, as_text(update.get("messageId")), update)]
+            return [Chunk(scope, voice, text, as_text(update.get("messageId")))]
         if kind in ("tool_call", "tool_call_update") and as_text(update.get("toolCallId")):
             return [self._merge(scope, update)]
         if kind in ("plan", "plan_update", "plan_removed"):
@@ -236,12 +241,12 @@ class Decoder:
 
     def _merge(self, scope: str, update: Object) -> CallUpdate:
         call_id, status = update["toolCallId"], as_text(update.get("status"))
-        call = self.calls.get(call_id)
+        call = self._calls.get(call_id)
         is_opening = update["sessionUpdate"] == "tool_call"
         # Some agents open a call twice, so only an id whose call has ended is used anew.
         is_new = call is None or (is_opening and call.has_ended and status != call.status)
         if call is None or is_new:
-            call = self.calls[call_id] = CallState(call_id, scope)
+            call = self._calls[call_id] = CallState(call_id, scope)
         had_ended, meta = call.has_ended, as_object(update.get("_meta"))
         named = update.get("name") or as_object(meta.get("claudeCode")).get("toolName")
         call.name = as_text(named) or call.name
@@ -262,14 +267,6 @@ class Decoder:
         return CallUpdate(call, is_new, call.has_ended and not had_ended, update)
 
 
-def text_of(content: Any) -> str:
-    """The text of a string, of a content block, or of a list of blocks, wrapped or not."""
-    if isinstance(content, dict):
-        inner = as_object(content.get("content") or content.get("resource"))
-        return as_text(content.get("text")) or as_text(inner.get("text")) or ""
-    return as_text(content) or "\n".join(filter(None, map(text_of, objects_in(content))))
-
-
 def is_marked_as_replay(params: Object) -> bool:
     """Grok marks its replays, on the notification or on the update."""
     meta = as_object(params.get("update")).get("_meta")
@@ -278,15 +275,6 @@ def is_marked_as_replay(params: Object) -> bool:
 
 def call_asked_about(params: Object) -> str | None:
     return as_text((as_object(params.get("toolCall")) or params).get("toolCallId"))
-
-
-def todos_of(entries: Any) -> list[Todo]:
-    """Gemini CLI calls an entry's text `description`. A cancelled entry has no agreed status."""
-    return [
-        Todo((label,), entry["status"] if entry.get("status") in _TODO_STATUSES else "open")
-        for entry in objects_in(entries)
-        if (label := as_text(entry.get("content") or entry.get("description")))
-    ]
 
 
 def model_of(result: Object) -> str | None:

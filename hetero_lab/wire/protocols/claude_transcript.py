@@ -1,4 +1,4 @@
-"""Reads the transcripts that Claude Code keeps in its `projects` folder."""
+"""This reads the transcripts that Claude Code keeps in its `projects` folder."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -8,10 +8,10 @@ from hetero_lab._util.values import Object, as_count, as_object, as_text, object
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Ending, Incident, Step, Terminal
 from hetero_lab.wire.outcome import status_in
+from hetero_lab.wire.protocols.bases import TranscriptReader
 from hetero_lab.wire.protocols.claude import ClaudeReader
 from hetero_lab.wire.protocols.claude_lines import text_of
 from hetero_lab.wire.protocols.claude_turns import usage_of
-from hetero_lab.wire.protocols.transcript import TranscriptReader
 from hetero_lab.wire.reader import WireReader
 
 _BOOKKEEPING = """
@@ -205,11 +205,9 @@ class ClaudeTranscriptReader(TranscriptReader, ClaudeReader):
             self._facts.remarks.append(Incident(line, text))
 
     def _on_cost(self, value: Object) -> None:
-        """The running total is written at exit, so it prices a turn only if that was the one."""
-        turns, cost = (
-            self._facts.turns,
-            self._own_cost({"total_cost_usd": value.get("totalCostUSD")}),
-        )
+        """The total is written at exit, so a turn has a cost only if its process had no other."""
+        turns = self._facts.turns
+        cost = self._own_cost({"total_cost_usd": value.get("totalCostUSD")})
         if len(turns) == self._turns_priced + 1 and (terminal := turns[-1].terminal):
             turns[-1].terminal = terminal._replace(cost_usd=cost)
         self._turns_priced = len(turns)

@@ -1,17 +1,17 @@
-"""Reads the transcripts (`rollout-*.jsonl`) that Codex keeps in its `sessions` folder."""
+"""This reads the transcripts (`rollout-*.jsonl`) that Codex keeps in its `sessions` folder."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in, parsed_or_text
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.facts import MAIN, Call, Incident, Passage, Step, Terminal, Todo, Usage
+from hetero_lab.wire.facts import MAIN, Call, Incident, Passage, Step, Terminal, Usage
 from hetero_lab.wire.protocol import Lines
+from hetero_lab.wire.protocols.bases import TranscriptReader, todos_of
 from hetero_lab.wire.protocols.codex import USAGE_KEYS, WORDS
 from hetero_lab.wire.protocols.codex_app_server import failure_of
-from hetero_lab.wire.protocols.transcript import TranscriptReader
 from hetero_lab.wire.reader import NEW_RUN, WireReader, text_and_attachments
 
 _TYPES = (
@@ -22,10 +22,6 @@ _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_
 _SERVER_CALLS = ("web_search_call", "image_generation_call")  # these have no output item
 _OUTPUTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 _OTHER_ITEMS = ("message", "agent_message", "additional_tools", "ghost_snapshot", "compaction")
-_TODO_STATUSES: dict[str | None, Literal["pending", "in_progress", "completed"]] = {
-    "in_progress": "in_progress",
-    "completed": "completed",
-}
 # An output has no error flag. Codex's own words stand at its start, before the tool's.
 _FAILURE = (
     r"\A(?:(?:Chunk ID|Wall time)\b.*\n){0,2}"
@@ -76,6 +72,7 @@ class _Thread:
     step: Step | None = None
     boundary: str | None = "first message of the thread"  # why the next item begins a step
     has_calls: bool = False  # in its latest step
+    is_speaking: bool = False  # from an `agent_message` to the `token_count` of its response
     total: object = None  # its running token counts
     marks_turns: bool = False
     is_inherited: bool = False  # a forked thread begins with a copy of its parent's lines
@@ -112,7 +109,7 @@ class CodexTranscriptReader(TranscriptReader):
 
     @classmethod
     def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
-        """Only the header of its file tells whose a line is."""
+        """Only the header of a file tells which thread its lines belong to."""
         return ((None, line) for line, value in lines if value.get("type") == "session_meta")
 
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
@@ -180,8 +177,7 @@ class CodexTranscriptReader(TranscriptReader):
             step = self._step(line)
             if text := text_and_attachments(item.get("content"))[0]:
                 self._block(step, "text", step, line, text)
-                if not self._thread.has_calls and item.get("phase") != "commentary":
-                    self._end_unmarked_turn(line)
+                self._end_unmarked_turn(line)
         elif kind == "reasoning":
             step = self._step(line)
             for part in objects_in(item.get("summary")) or objects_in(item.get("content")):
@@ -207,7 +203,10 @@ class CodexTranscriptReader(TranscriptReader):
         return thread.step
 
     def _end_unmarked_turn(self, line: int) -> None:
-        if self._thread.scope == MAIN and not self._thread.marks_turns:
+        """In older versions a turn ends with a finished response that has no calls."""
+        thread = self._thread
+        goes_on = thread.is_speaking or thread.has_calls or thread.boundary
+        if thread.scope == MAIN and not (thread.marks_turns or goes_on):
             self._end_turn(Terminal(line, "completed"))
 
     def _on_call(self, line: int, kind: str, item: Object) -> None:
@@ -241,16 +240,17 @@ class CodexTranscriptReader(TranscriptReader):
         if child := as_text(told.get("agent_id")):
             self._scopes.setdefault(child, call.id)
         if call.name == "update_plan" and call.outcome == "ok":
-            call.todos = [
-                Todo((label,), _TODO_STATUSES.get(as_text(entry.get("status")), "pending"))
-                for entry in objects_in(as_object(call.input).get("plan"))
-                if (label := (as_text(entry.get("step")) or "").strip())
-            ]
+            call.todos = todos_of(as_object(call.input).get("plan"), "step")
 
     def _on_message(self, line: int, event: Object) -> None:
         """Most events repeat a response item, so those that are unknown need no report."""
         kind, item, thread = event.get("type"), as_object(event.get("item")), self._thread
-        if kind == "token_count":
+        if kind == "agent_message":
+            thread.is_speaking = True
+        elif kind == "token_count":
+            if thread.is_speaking:
+                thread.is_speaking = False
+                self._end_unmarked_turn(line)
             info = as_object(event.get("info"))
             if info and info.get("total_token_usage") != thread.total:
                 thread.total = info.get("total_token_usage")

@@ -8,8 +8,7 @@ from hetero_lab._util.values import Object, as_count, as_object, as_text
 from hetero_lab.wire.facts import Ending, Incident, Terminal, Usage
 from hetero_lab.wire.outcome import Exit, cause_of
 from hetero_lab.wire.protocol import Lines, Words
-from hetero_lab.wire.protocols.acp_updates import todos_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of
+from hetero_lab.wire.protocols.bases import StepwiseReader, label_of, todos_of
 
 _ERROR_TYPES: dict[str | None, Ending] = {
     "FatalAuthenticationError": "auth",
@@ -18,7 +17,7 @@ _ERROR_TYPES: dict[str | None, Ending] = {
 }
 _SIGNS = {"init": "session_id", "tool_use": "tool_id", "tool_result": "tool_id", "result": "stats"}
 SUBAGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
-TOOLS = """
+_TOOLS = """
     delegate_to_agent glob google_web_search grep_search invoke_agent list_directory read_file
     read_many_files replace run_shell_command web_fetch write_file write_todos
 """
@@ -49,7 +48,7 @@ class GeminiReader(StepwiseReader):
             "role": "user assistant",
             "status": "success error pending in_progress completed cancelled",
             "severity": "warning error",
-            "tool_name": TOOLS,
+            "tool_name": _TOOLS,
         },
         phrases=(r"\A\[API Error:", "Resource has been exhausted", "The model is overloaded"),
     )
@@ -110,7 +109,7 @@ class GeminiReader(StepwiseReader):
         call_id, failed = as_text(value.get("tool_id")), value.get("status") != "success"
         call = self._finish_call(call_id, line, failed=failed, content=text, raw=value)
         if call and call.name == "write_todos" and not failed:
-            call.todos = todos_of(as_object(call.input).get("todos"))
+            call.todos = todos_of(as_object(call.input).get("todos"), "description")
 
     def _on_end(self, line: int, value: Object) -> None:
         error, stats = as_object(value.get("error")), as_object(value.get("stats"))
@@ -131,9 +130,8 @@ class GeminiReader(StepwiseReader):
         super().settle(process, stderr, last_line)
         turns, status = self._facts.turns, (process.code or 0) + 256
         if turns and (end := turns[-1].terminal) and end.text and 400 <= status < 512:
-            turns[-1].inferred = end._replace(
-                ending=cause_of_failure(end.text, status), status=status
-            )
+            ending = cause_of_failure(end.text, status)
+            self._facts.end = turns[-1].inferred = end._replace(ending=ending, status=status)
 
 
 def cause_of_failure(text: str, status: int | None) -> Ending:

@@ -7,8 +7,7 @@ from hetero_lab._util.values import Object, as_object, as_text, dumps, objects_i
 from hetero_lab.wire.facts import Incident, Terminal
 from hetero_lab.wire.outcome import Exit
 from hetero_lab.wire.protocol import Words
-from hetero_lab.wire.protocols.acp_updates import text_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of
+from hetero_lab.wire.protocols.bases import StepwiseReader, label_of, text_of
 from hetero_lab.wire.reader import NEW_RUN
 
 

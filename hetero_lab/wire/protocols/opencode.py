@@ -1,15 +1,15 @@
 """This reads `opencode run --format json`, which prints each part of a message once it is whole."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import ClassVar
 
-from hetero_lab._util.values import Object, as_count, as_object, as_text
+from hetero_lab._util.values import Object, as_count, as_list, as_object, as_text
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Call, Ending, Incident, Step, Terminal, Turn, Usage
 from hetero_lab.wire.outcome import Exit, cause_of
 from hetero_lab.wire.protocol import Lines, Words
-from hetero_lab.wire.protocols.acp_updates import todos_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of
+from hetero_lab.wire.protocols.bases import StepwiseReader, label_of, todos_of
 from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 _TYPES = ("step_start", "text", "reasoning", "tool_use", "step_finish", "error")
@@ -23,7 +23,7 @@ ERROR_NAMES: dict[str | None, Ending] = {
     "MessageAbortedError": "interrupted",
     "ContextOverflowError": "too_long",
 }
-REFUSAL = "The user rejected permission"
+_REFUSAL = "The user rejected permission"
 TOOLS = "bash edit glob grep invalid list patch read skill task todoread todowrite webfetch write"
 
 
@@ -55,7 +55,7 @@ class OpenCodeReader(StepwiseReader):
             "ContextOverflowError",
             "tool": TOOLS,
         },
-        phrases=(REFUSAL, "Cannot connect to API"),
+        phrases=(_REFUSAL, "Cannot connect to API"),
     )
 
     @classmethod
@@ -78,38 +78,35 @@ class OpenCodeReader(StepwiseReader):
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
         super().__init__(session, earlier)
         self._reason: str | None = None  # of the latest step, if it has finished
-        self._refused: Step | None = None
-        self._cost: float | None = None
+        self._was_refused = False  # a call of the latest step was, which ends the run
 
     def prompt_of(self, turn: Turn) -> str | None:
         is_first = self._is_first_run and turn.number == 1
         return (is_first and self.session.side_text("stdin.txt")) or None
 
-    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        return [
-            (MAIN, as_text(as_object(value.get("part")).get("messageID")))
-            if value
-            else (None, None)
-            for value in values
-        ]
+    def _address(self, value: Object) -> tuple[str, str | None]:
+        return MAIN, as_text(as_object(value.get("part")).get("messageID"))
 
     def _on_event(self, line: int, value: Object) -> bool | None:
         kind, facts = value.get("type"), self._facts
         if kind not in _TYPES:
             self._unknown(line, value)
             return None
-        session = as_text(value.get("sessionID"))
+        session, part = as_text(value.get("sessionID")), as_object(value.get("part"))
+        message_id = as_text(part.get("messageID"))
         if session and facts.cli_session not in (None, session):
+            return NEW_RUN
+        if kind in ("step_start", "error") and self._has_exited_before(line, message_id):
             return NEW_RUN
         facts.cli_session = session or facts.cli_session
         if not facts.turns:
-            facts.model = self._argument("--model", "-m")
+            args = pairwise(as_list(self.session.meta.get("args")))
+            facts.model = next((as_text(v) for flag, v in args if flag in ("--model", "-m")), None)
             facts.openings.append(line)
         if kind == "error":
             self._on_error(line, as_object(value.get("error")))
             return None
-        part = as_object(value.get("part"))
-        step = self._step_of(line, as_text(part.get("messageID")), starts=kind == "step_start")
+        step = self._step_of(line, message_id, starts=kind == "step_start")
         if kind == "tool_use":
             self._on_tool(line, step, part)
         elif kind == "step_finish":
@@ -120,6 +117,15 @@ class OpenCodeReader(StepwiseReader):
             else:
                 self._say(step, "text" if kind == "text" else "reasoning", line, text, whole=True)
         return None
+
+    def _has_exited_before(self, line: int, message_id: str | None) -> bool:
+        """No line opens a run, so a resumed one shows only by how the run before it stopped."""
+        step = self._steps.get(MAIN)
+        if step is None:  # an error has ended the turn, if there is one
+            return bool(self._facts.turns)
+        if self._reason is None:  # a retry keeps the id, and a torn line may hide the step_finish
+            return message_id not in (None, step.message_id) and line == step.last_line + 1
+        return self._was_refused or (self._reason in _LAST_REASONS and step not in self._open_calls)
 
     def _step_of(self, line: int, message_id: str | None, *, starts: bool) -> Step:
         step = self._steps.get(MAIN)
@@ -139,18 +145,16 @@ class OpenCodeReader(StepwiseReader):
             failed = status == "error"
             content = as_text(state.get("error" if failed else "output")) or ""
             self._finish_call(call_id, line, failed=failed, content=content, raw=state)
-            if truth := describe_call(call, as_object(state.get("metadata"))):
+            if truth := describe_call(call, as_object(state.get("metadata")), state.get("title")):
                 self._fails_after_all(call, line, "the status `completed`", truth)
-            if failed and content.startswith(REFUSAL):
-                self._refused = step
+            if failed and content.startswith(_REFUSAL):
+                self._was_refused = True
                 self._note_denial(line, call_id, call.name)
 
     def _on_finish(self, line: int, step: Step, part: Object) -> None:
         step.state, self._reason = "complete", as_text(part.get("reason")) or "unknown"
         if self._reason == "length":
             self._cut_at_limit(line)
-        if isinstance(cost := part.get("cost"), int | float):
-            self._cost = (self._cost or 0) + cost
         tokens = as_object(part.get("tokens"))
         given, output, thought = (as_count(tokens.get(k)) for k in ("input", "output", "reasoning"))
         read, written = (as_count(as_object(tokens.get("cache")).get(k)) for k in ("read", "write"))
@@ -158,27 +162,26 @@ class OpenCodeReader(StepwiseReader):
             given += (read or 0) + (written or 0)
             if tokens.get("total") != given + output:  # older versions count reasoning as output
                 output += thought or 0
-            self._spend(step, Usage(line, given, output, read, written, thought))
+            self._spend(step, Usage(line, given, output, read, written, thought), part.get("cost"))
 
     def _on_error(self, line: int, error: Object) -> None:
         data, name = as_object(error.get("data")), as_text(error.get("name"))
         text = as_text(data.get("message") or error.get("message")) or name or ""
         status, body = as_count(data.get("statusCode")), as_text(data.get("responseBody")) or ""
         ending = ERROR_NAMES.get(name) or cause_of(f"{text}\n{body}", status)
-        usage, cost, self._cost, self._reason = self._total(line), self._cost, None, None
-        self._end_turn(Terminal(line, ending, text, usage, status=status, cost_usd=cost))
+        self._end_turn(self._with_totals(Terminal(line, ending, text, status=status)))
 
     def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
         """No line ends a run that succeeds. A refused permission ends it without a reply."""
         ending = _LAST_REASONS.get(self._reason)
-        was_refused = self._refused is self._steps.get(MAIN) and not process.pending
-        if not ending and self._reason and (process.code == 0 or was_refused):
+        has_stopped = self._was_refused or (process.code == 0 and self._reason != "tool-calls")
+        if not ending and self._reason and has_stopped and not process.pending:
             ending = "completed"
         end = Terminal(line, ending) if ending else super()._infer_end(process, stderr, line)
-        return end._replace(usage=self._total(line), cost_usd=self._cost)
+        return self._with_totals(end)
 
 
-def describe_call(call: Call, metadata: Object) -> str | None:
+def describe_call(call: Call, metadata: Object, title: object) -> str | None:
     """Fill in what an ended call means. Returns why it failed, if its status hides that."""
     arguments = as_object(call.input)
     if call.name == "task":
@@ -187,7 +190,7 @@ def describe_call(call: Call, metadata: Object) -> str | None:
         return None
     if call.name == "todowrite":
         call.todos = todos_of(metadata.get("todos") or arguments.get("todos"))
-    if call.name == "invalid" or arguments.keys() == {"tool", "error"}:
+    if call.name == "invalid" or title == "Invalid Tool":
         return "the tool does not exist or its arguments are invalid"
     code = metadata.get("exit", 0)
     if code is None:

@@ -1,6 +1,6 @@
 """This reads `pi --mode json`, which says most things several times."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
@@ -8,8 +8,7 @@ from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Incident, Step, Terminal, Usage, Voice
 from hetero_lab.wire.outcome import Exit, cause_of, status_in
 from hetero_lab.wire.protocol import Fragment, Lines, Words
-from hetero_lab.wire.protocols.acp_updates import text_of
-from hetero_lab.wire.protocols.stepwise import StepwiseReader, label_of, texts
+from hetero_lab.wire.protocols.bases import StepwiseReader, label_of, text_of, texts
 from hetero_lab.wire.reader import WireReader, text_and_attachments
 
 _OWN_TYPES = """
@@ -116,16 +115,12 @@ class PiReader(StepwiseReader):
         self._streaming: Step | None = None
         self._outcome: Terminal | None = None  # how the turn ends if its latest message is the last
         self._has_ended = False  # by an `agent_end`, which is the last line in older versions
-        self._cost: float | None = None
         self._addressed: str | None = None
 
-    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        return [(None, None) if value is None else (MAIN, self._address(value)) for value in values]
-
-    def _address(self, value: Object) -> str | None:
+    def _address(self, value: Object) -> tuple[str, str | None]:
         if value.get("type") != "message_update":
             self._addressed = as_text(as_object(value.get("message")).get("responseId"))
-        return self._addressed
+        return MAIN, self._addressed
 
     def _on_event(self, line: int, value: Object) -> bool | None:
         kind, facts = value.get("type"), self._facts
@@ -148,7 +143,7 @@ class PiReader(StepwiseReader):
         elif kind == "agent_settled":
             end = self._end_at(line)
             self._end_turn(end._replace(ending="interrupted") if value.get("aborted") else end)
-            self._outcome = self._cost = self._streaming = None
+            self._outcome = self._streaming = None
         elif kind in ("compaction_end", "auto_compaction_end") and value.get("result"):
             self._note_compaction(line, as_count(as_object(value["result"]).get("tokensBefore")))
         elif kind not in _TYPES:
@@ -198,10 +193,7 @@ class PiReader(StepwiseReader):
             elif kind == "toolCall":
                 self._on_call(line, step, block, is_run=not has_failed)
         counts = as_object(message.get("usage"))
-        if isinstance(cost := as_object(counts.get("cost")).get("total"), int | float):
-            self._cost = (self._cost or 0) + cost
-        if usage := _usage(line, counts):
-            self._spend(step, usage)
+        self._spend(step, _usage(line, counts), as_object(counts.get("cost")).get("total"))
         if not has_failed:
             step.state, self._outcome = "complete", Terminal(line, "completed")
             if reason == "length":
@@ -214,7 +206,7 @@ class PiReader(StepwiseReader):
         self._outcome = Terminal(line, ending, text, first_said=line, status=status)
 
     def _on_call(self, line: int, step: Step, block: Object, *, is_run: bool = True) -> None:
-        """A call is told of at its start, at its end and in its message."""
+        """Pi prints a call three times: at its start, at its end and in its message."""
         if not (call_id := as_text(block.get("id"))):
             return
         call, arguments = self._facts.calls.get(call_id), block.get("arguments")
@@ -243,8 +235,7 @@ class PiReader(StepwiseReader):
             call.attachments = attachments
 
     def _end_at(self, line: int) -> Terminal:
-        outcome = self._outcome or Terminal(line, "completed")
-        return outcome._replace(line=line, usage=self._total(line), cost_usd=self._cost)
+        return self._with_totals((self._outcome or Terminal(line, "completed"))._replace(line=line))
 
     def _infer_end(self, process: Exit, stderr: Callable[[], str], line: int) -> Terminal:
         end = self._end_at(line)
@@ -256,9 +247,8 @@ class PiReader(StepwiseReader):
 
 def _kind(value: Object) -> tuple[str | None, str | None]:
     detail = as_object(value.get("assistantMessageEvent")).get("type")
-    return as_text(value.get("type")), as_text(
-        detail or as_object(value.get("message")).get("role")
-    )
+    role = as_object(value.get("message")).get("role")
+    return as_text(value.get("type")), as_text(detail or role)
 
 
 def _usage(line: int, counts: Object) -> Usage | None:

@@ -1,17 +1,18 @@
-"""This reads Cursor's `--output-format stream-json`. Its first and last lines are Claude Code's."""
+"""This reads the `stream-json` of Amp and Cursor, which borrow the shapes of Claude Code's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from hetero_lab._util.values import Object, as_count, as_object, as_text, parsed_or_text
+from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in, parsed_or_text
 from hetero_lab.sources.session import Session
-from hetero_lab.wire.facts import MAIN, Passage, Step, Terminal
+from hetero_lab.wire.facts import MAIN, Ending, Passage, Step, Terminal, Turn
 from hetero_lab.wire.outcome import cause_of, status_in
 from hetero_lab.wire.protocol import Lines, Words
-from hetero_lab.wire.protocols.acp_updates import text_of
+from hetero_lab.wire.protocols.bases import StepwiseReader, text_of, todos_of
 from hetero_lab.wire.protocols.claude import ClaudeReader
-from hetero_lab.wire.protocols.stepwise import StepwiseReader
-from hetero_lab.wire.reader import WireReader
+from hetero_lab.wire.protocols.claude_lines import scope_of
+from hetero_lab.wire.protocols.claude_turns import usage_of
+from hetero_lab.wire.reader import WireReader, text_and_attachments
 
 _SHARED_TYPES = ("system", "user", "assistant", "result")
 _FAILURES = ("rejected", "error", "failure")
@@ -22,9 +23,110 @@ _ADDED_ARGUMENTS = """
 """
 
 
-class CursorReader(StepwiseReader):
-    agent_types = ("cursor",)
+class _Lookalike(StepwiseReader):
+    """A run begins and ends with the same lines as one of Claude Code."""
+
     terminal_start = r'"type": ?"result"'
+
+    @classmethod
+    def fits(cls, value: Object) -> bool:
+        return value.get("type") in _SHARED_TYPES and ClaudeReader.fits(value)
+
+    @classmethod
+    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
+        return ((None, line) for line, value in lines if value.get("subtype") == "init")
+
+    def _on_event(self, line: int, value: Object) -> bool | None:
+        kind, subtype = value.get("type"), as_text(value.get("subtype")) or ""
+        if kind == "system" and subtype == "init":
+            return self._opens_another_run(line, value.get("session_id"), value.get("model"))
+        if kind != "result":
+            self._unknown(line, value)
+        elif value.get("is_error") or "error" in subtype:
+            text = as_text(value.get("error")) or as_text(value.get("result")) or ""
+            ending: Ending = "max_turns" if subtype == "error_max_turns" else cause_of(text)
+            self._end_turn(self._with_totals(Terminal(line, ending, text, status=status_in(text))))
+        else:
+            self._end_turn(self._with_totals(Terminal(line, "completed")))
+        return None
+
+
+class AmpReader(_Lookalike):
+    """Each `assistant` line is a whole step."""
+
+    agent_types = ("amp",)
+    hints: ClassVar = {
+        "tool-outcome-wrong": "A failed command has `is_error: false`. Its `exitCode` is inside "
+        "the JSON text of `content`.",
+        "step-missing": "Amp's messages have no id. Each `assistant` line is a step.",
+    }
+    words = ClaudeReader.words._replace(
+        keys=f"{ClaudeReader.words.keys} agent_mode",
+        phrases=(*ClaudeReader.words.phrases, r"\AT-"),
+    )
+
+    @classmethod
+    def is_unmistakable(cls, value: Object) -> bool:
+        return (as_text(value.get("session_id")) or "").startswith("T-") or "agent_mode" in value
+
+    @classmethod
+    def calls_named(cls, value: Object) -> list[str]:
+        return ClaudeReader.calls_named(value)
+
+    def prompt_of(self, turn: Turn) -> str | None:
+        sent = self._sent[turn.number - 1 : turn.number] if self._is_first_run else []
+        return turn.prompt or next((_prompt(as_object(one.get("message"))) for one in sent), None)
+
+    def _address(self, value: Object) -> tuple[str, str | None]:
+        return scope_of(value), None
+
+    def _on_event(self, line: int, value: Object) -> bool | None:
+        kind, message = value.get("type"), as_object(value.get("message"))
+        if kind == "assistant":
+            self._on_assistant(line, scope_of(value), message)
+        elif kind == "user":
+            if scope_of(value) == MAIN and (prompt := _prompt(message)):
+                self._open_turn(line).prompt = prompt
+            for block in objects_in(message.get("content")):
+                self._on_result(line, block)
+        else:
+            return super()._on_event(line, value)
+        return None
+
+    def _on_assistant(self, line: int, scope: str, message: Object) -> None:
+        step = self._begin_step(line, "each assistant line is a whole message", scope)
+        for block in objects_in(message.get("content")):
+            kind = block.get("type")
+            if kind in ("text", "thinking") and (text := as_text(block.get(kind))):
+                self._say(step, "text" if kind == "text" else "reasoning", line, text, whole=True)
+            elif kind == "tool_use" and (call_id := as_text(block.get("id"))):
+                name, arguments = as_text(block.get("name")), block.get("input")
+                call = self._start_call(call_id, name, step, line, arguments)
+                if name == "Task":
+                    call.subagent = as_text(as_object(arguments).get("description")) or ""
+        self._spend(step, usage_of(line, message.get("usage")))
+        if message.get("stop_reason") == "max_tokens":
+            self._cut_at_limit(line)
+
+    def _on_result(self, line: int, block: Object) -> None:
+        call_id, failed = as_text(block.get("tool_use_id")), bool(block.get("is_error"))
+        text, attachments = text_and_attachments(block.get("content"))
+        call = self._finish_call(call_id, line, failed=failed, content=text, raw=block)
+        if call is None or failed:
+            return
+        call.attachments = attachments
+        if call.name == "todo_write":
+            call.todos = todos_of(as_object(call.input).get("todos"))
+        command = as_object(parsed_or_text(text)) if '"exitCode"' in text else {}
+        if (code := as_count(command.get("exitCode"))) is not None:
+            call.details.append(command)
+            call.result = as_text(command.get("output")) or ""
+        if code:
+            self._fails_after_all(call, line, "`is_error: false`", f"it exited with code {code}")
+
+
+class CursorReader(_Lookalike):
+    agent_types = ("cursor",)
     hints: ClassVar = {
         "text-duplicated": "An `assistant` line with `timestamp_ms` and no `model_call_id` is a "
         "delta. The others repeat the deltas, sometimes after the calls, and `result` repeats all.",
@@ -52,9 +154,8 @@ class CursorReader(StepwiseReader):
 
     @classmethod
     def fits(cls, value: Object) -> bool:
-        if value.get("type") in ("tool_call", "thinking"):
-            return "subtype" in value
-        return value.get("type") in _SHARED_TYPES and ClaudeReader.fits(value)
+        is_own = value.get("type") in ("tool_call", "thinking")
+        return "subtype" in value if is_own else super().fits(value)
 
     @classmethod
     def is_unmistakable(cls, value: Object) -> bool:
@@ -72,17 +173,13 @@ class CursorReader(StepwiseReader):
             return "thinking" if value.get("subtype") == "delta" else None
         return "text" if _is_delta(value) else None
 
-    @classmethod
-    def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
-        return ((None, line) for line, value in lines if value.get("subtype") == "init")
-
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
         super().__init__(session, earlier)
         self._by_id: dict[str, Step] = {}
         self._streamed: list[Passage] = []  # the latest texts that came as deltas
 
-    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        return [(MAIN, as_text(v.get("model_call_id"))) if v else (None, None) for v in values]
+    def _address(self, value: Object) -> tuple[str, str | None]:
+        return MAIN, as_text(value.get("model_call_id"))
 
     def _on_event(self, line: int, value: Object) -> bool | None:
         kind = value.get("type")
@@ -95,20 +192,13 @@ class CursorReader(StepwiseReader):
             self._on_call(line, value)
         elif kind == "user":
             self._open_turn(line).prompt = text_of(as_object(value.get("message")).get("content"))
-        elif kind == "result":
-            failed = value.get("is_error") or value.get("subtype") == "error"
-            text = (as_text(value.get("result") or value.get("error")) or "") if failed else ""
-            self._end_turn(
-                Terminal(
-                    line, cause_of(text) if failed else "completed", text, status=status_in(text)
-                )
-            )
-            self._streamed = []
-        elif kind == "system" and value.get("subtype") == "init":
-            return self._opens_another_run(line, value.get("session_id"), value.get("model"))
         else:
-            self._unknown(line, value)
+            return super()._on_event(line, value)
         return None
+
+    def _end_turn(self, terminal: Terminal) -> None:
+        super()._end_turn(terminal)
+        self._streamed = []
 
     def _step_of(self, line: int, value: Object) -> Step:
         """Deltas have no id, so the id of a step can come after its first line."""
@@ -157,6 +247,12 @@ class CursorReader(StepwiseReader):
             self._finish_call(call.id, line, failed=bool(failure), content=_output(said), raw=body)
             if call.outcome == "ok" and (code := as_count(as_object(said).get("exitCode"))):
                 self._fails_after_all(call, line, "a `success`", f"it exited with code {code}")
+
+
+def _prompt(message: Object) -> str | None:
+    content = message.get("content")
+    said = [block for block in objects_in(content) if block.get("type") == "text"]
+    return text_of(said or as_text(content)) or None
 
 
 def _is_delta(value: Object) -> bool:
