@@ -456,3 +456,59 @@ def test_an_input_may_be_reformatted_but_not_changed(tmp_path, shown, is_fair):
     call = assistant("m", tool_use("a", command="cat 'My File.txt'"))
     trace = write_lines(tmp_path / "t.jsonl", [init(), call, tool_result("a"), result()])
     assert errors(hl.load(trace, adapter=App)) == ([] if is_fair else [("tool-call-wrong", 2)])
+
+
+def findings_with(judge, name, change):
+    """What the change adds to the sample's own findings."""
+    known = set(judge(name, unified_events(name)).findings["message"])
+    found = judge(name, changed(name, change)).findings.filter(layer="adapter")
+    return [row for row in found.iter_rows(named=True) if row["message"] not in known]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "severity", "words"),
+    [
+        ("max-turns", every_call(apiName="undefined"), "error", "which is no name"),
+        ("quota-rejected", every("error", rateLimitInfo={}), "warning", "no reset time"),
+        ("quota-rejected", every("error", rateLimitInfo={"resetsAt": 5}), "warning", "time 5,"),
+        (
+            "overloaded-terminal",
+            every("stream_retry", attempt=7, maxAttempts=9, errorStatus=529),
+            "warning",
+            "shown with the counter at 7",
+        ),
+    ],
+)
+def test_a_wrong_label_is_named(judge, name, change, severity, words):
+    (finding,) = findings_with(judge, name, change)
+    assert (finding["severity"], words in finding["message"]) == (severity, True)
+
+
+def test_a_retry_needs_its_counter_and_its_status(judge):
+    name = "overloaded-terminal"
+    assert "metadata-lost" in codes(judge(name, unified_events(name)))
+    complete = changed(name, every("stream_retry", maxAttempts=2, errorStatus=529))
+    assert "metadata-lost" not in codes(judge(name, complete))
+
+
+def test_a_command_is_not_a_change_of_files_under_any_name(judge):
+    def rename(to):
+        def change(_, data):
+            for call in data.get("toolsCalling", ()):
+                call["apiName"] = to if call["apiName"] == "command_execution" else call["apiName"]
+
+        return [found["code"] for found in findings_with(judge, "codex-shell-steps", change)]
+
+    assert (rename("Bash"), rename("Write")) == ([], ["tool-call-wrong"])
+
+
+def test_a_hint_is_about_its_own_cause(judge):
+    found = hl.load(sample("codex-disconnect-recovered")).findings.filter(code="ending-wrong")
+    assert found["hint"].item().count("followed by success") == 1
+    (no_reason,) = findings_with(judge, "max-turns", every("error", message="x"))
+    assert no_reason["hint"] == "Pass the CLI's own words on to the user."
+
+
+def test_a_step_that_cannot_be_compared_earns_no_tick(shared):
+    traces = hl.load(shared / "cases/message-id-reused/stdout.jsonl")
+    assert (errors(traces), traces.sessions["verdict"].item()) == ([], "not checked")

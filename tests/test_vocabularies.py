@@ -1,12 +1,16 @@
 """An app that is not LobeHub is judged in its own vocabulary, for what that can express."""
 
 import json
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import assistant, errors, init, result, tool_result, tool_use, write_lines
 
 import hetero_lab as hl
 from hetero_lab import shown
+from tests.mutations import places, value_at
 
 TURN = [
     init(),
@@ -223,3 +227,165 @@ def test_your_own_vocabulary(judge):
 def test_a_vocabulary_that_cannot_work_is_named(judge, vocabulary, message):
     with pytest.raises(hl.TraceError, match=message):
         repr(judge(OWN_EVENTS, vocabulary=vocabulary))
+
+
+def faults(traces):
+    return traces.findings.filter(layer="adapter")["code", "severity", "line"].rows()
+
+
+def whole_messages(event):
+    """One event of this app holds all parts of a message."""
+    for said in map(translate, event["parts"]):
+        yield from said if isinstance(said, list) else [said]
+
+
+def test_one_event_may_hold_a_whole_message(judge):
+    lines = [*TURN[:4], assistant("m2", "Zebras."), assistant("m2", "Apes."), result("Apes.")]
+    say, run, ran, _, done = OWN_EVENTS
+    zebras, apes = ({"kind": "say", "text": text} for text in ("Zebras.", "Apes."))
+    for last, expected in [([zebras, apes], []), ([zebras], [("text-lost", "error", 6)])]:
+        events = [{"parts": parts} for parts in ([say, run], [ran], last, [done])]
+        assert faults(judge(events, lines, vocabulary=whole_messages)) == expected
+
+
+THINKING = [
+    init(),
+    assistant("m", {"type": "thinking", "thinking": "Hm, easy."}),
+    assistant("m", "Four."),
+    result("Four."),
+]
+
+
+def test_an_app_may_send_nothing_but_a_snapshot(judge):
+    messages = [
+        {"id": "r", "role": "reasoning", "content": "Hm, easy."},
+        {"id": "a", "role": "assistant", "content": "Four."},
+    ]
+    snapshot = {"type": "MESSAGES_SNAPSHOT", "messages": messages}
+    events = [{"type": "RUN_STARTED"}, snapshot, snapshot, {"type": "RUN_FINISHED"}]
+    assert faults(judge(events, THINKING)) == []
+
+
+def test_reasoning_that_is_shown_as_text_is_one_finding(judge):
+    events = [e for e in acp("Hm, easy.", last="Four.") if "toolCallId" not in json.dumps(e)]
+    (message,) = judge(events, THINKING).findings["message"]
+    assert message.endswith('the reasoning "Hm, easy." is shown as text.')
+
+
+def test_text_that_is_held_back_until_the_end_is_one_finding(judge):
+    first, *others, end = acp()
+    assert faults(judge([*others, first, end])) == [("order-wrong", "error", 2)]
+
+
+def test_own_ids_are_joined_after_many_calls_that_are_left_out(judge):
+    inside = {"parent_tool_use_id": "spawn"}
+    lines = [init(), assistant("m0", tool_use("spawn", "Agent", prompt="Count."))]
+    for n in range(40):
+        lines += [assistant(f"c{n}", tool_use(f"t{n}", command="ls"), **inside)]
+        lines += [tool_result(f"t{n}", "other") | inside]
+    lines += [tool_result("spawn", "Forty."), *TURN[1:4], assistant("m2", tool_use("b", "Clock"))]
+    lines += [tool_result("b", "noon"), result("")]
+
+    def call(own_id, tool, given, output):
+        run = {"kind": "run", "id": own_id, "tool": tool, "args": given}
+        return [run, {"kind": "ran", "id": own_id, "output": output}]
+
+    for command, expected in [("ls", []), ("rm", [("tool-call-wrong", "error", 85)])]:
+        events = [
+            *call("1", "Agent", {"prompt": "Count."}, "Forty."),
+            OWN_EVENTS[0],
+            *call("2", "Bash", {"command": command}, "cart.py"),
+            *call("3", "Clock", {}, "noon"),
+            OWN_EVENTS[-1],
+        ]
+        assert faults(judge(events, lines, vocabulary=translate)) == expected
+
+
+def test_a_stop_does_not_excuse_what_came_long_before_it(judge):
+    stop = result("", is_error=True, terminal_reason="aborted_tools")
+    lines = [*TURN[:4], assistant("m2", tool_use("toolu_b", command="sleep 9")), stop]
+    first_step, abort = ai_sdk()[:6], {"type": "abort"}
+    in_doubt = ("tool-call-lost", "warning", 5)
+    assert faults(judge([*first_step, abort], lines)) == [in_doubt]
+    lost = faults(judge([*first_step[:4], abort], lines))
+    assert sorted(lost) == [("tool-call-lost", "error", 3), in_doubt]
+
+
+def test_a_request_that_nobody_is_asked_leaves_the_chat_stuck(tmp_path):
+    def judge(events, lines):
+        write_lines(tmp_path / "run/stdin.txt", [{"type": "user", "message": {"content": "Hi"}}])
+        write_lines(tmp_path / "run/stdout.jsonl", lines)
+        return hl.load(tmp_path / "run", adapted=write_lines(tmp_path / "app.jsonl", events))
+
+    body = {"subtype": "can_use_tool", "tool_use_id": "toolu_a"}
+    lines = [*TURN[:3], {"type": "control_request", "request_id": "0", "request": body}]
+    params = {"sessionId": "s", "toolCall": {"toolCallId": "toolu_a"}}
+    asked = {"jsonrpc": "2.0", "id": 0, "method": "session/request_permission", "params": params}
+    assert errors(judge([*acp()[:2], asked], lines)) == []
+    assert errors(judge(acp()[:2], lines)) == [("metadata-lost", 4)]
+    # The request's id is in this call's id by chance.
+    made_up = json.loads(json.dumps(acp()[1]).replace("toolu_a", "call_10"))
+    assert [code for code, _ in errors(judge([*acp()[:2], made_up, asked], lines))] == [
+        "tool-call-invented"
+    ]
+
+
+def test_a_run_may_pause_for_an_approval(judge):
+    before, after = ag_ui()[:5], ag_ui()[5:]
+    pause = {"type": "RUN_FINISHED", "outcome": {"type": "interrupt"}}
+    function = {"name": "Bash", "arguments": '{"command": "ls"}'}
+    messages = [
+        {"id": "1", "role": "assistant", "content": "Looking."},
+        {"id": "c", "role": "assistant", "toolCalls": [{"id": "toolu_a", "function": function}]},
+        {"id": "2", "role": "assistant", "content": "One file."},
+    ]
+    after.insert(-1, {"type": "MESSAGES_SNAPSHOT", "messages": messages})
+    assert judge([*before, pause, before[0], *after]).sessions["verdict"].item() == "holds"
+    first_only = judge([*before, pause])
+    assert (errors(first_only), first_only.sessions["verdict"].item()) == ([], "not checked")
+    assert errors(judge([*ag_ui()[:-1], pause])) == [("ending-wrong", 6)]
+
+
+def test_a_delta_that_the_client_refuses_is_reported_once(judge):
+    start, opening, *rest = ai_sdk()
+    assert faults(judge([start, *rest])) == [("text-lost", "error", 2)]
+    stray = {"type": "tool-input-delta", "toolCallId": "toolu_a", "inputTextDelta": ""}
+    assert faults(judge([start, opening, *rest[:2], stray, *rest[2:]])) == [
+        ("event-flawed", "warning", 2)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "is_fair"),
+    [
+        ({}, True),
+        ({"aggregated_output": "cart.py\npricing.py\n(+2 lines)"}, True),
+        ({"status": "failed"}, False),
+        ({"exit_code": None}, False),
+    ],
+)
+def test_an_item_that_is_passed_on_whole_must_be_the_wires(judge, change, is_fair):
+    item = {"id": "toolu_a", "type": "command_execution", "command": "ls", "status": "completed"}
+    item |= {"aggregated_output": "cart.py\npricing.py\nstock.py\ntax.py\n", "exit_code": 0}
+    lines = [
+        {"type": "thread.started", "thread_id": "t"},
+        {"type": "turn.started"},
+        {"type": "item.completed", "item": item},
+        {"type": "turn.completed"},
+    ]
+    found = faults(judge(ai_sdk("", output=item | change, last=""), lines))
+    assert found == ([] if is_fair else [("tool-result-wrong", "warning", 3)])
+
+
+@APPS
+@given(st.data())
+def test_values_of_any_type_crash_no_check(tmp_path_factory, app, data):
+    events, folder = app(), tmp_path_factory.mktemp("odd")
+    for _ in range(4):
+        event = data.draw(st.sampled_from(events))
+        *path, key = data.draw(st.sampled_from(list(places(event))))
+        odd = data.draw(st.sampled_from(["null", "true", "1.5", '""', '"{"', "[[]]", '{"id":[]}']))
+        value_at(event, path)[key] = json.loads(odd)
+    trace, dump = write_lines(folder / "t.jsonl", TURN), write_lines(folder / "a.jsonl", events)
+    with suppress(hl.TraceError):
+        assert hl.load(trace, adapted=dump).sessions["verdict"].item()

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from hetero_lab.adapters.contract import Crash
 from hetero_lab.checks import ending, metadata, steps, text, todos, tools, usage
 from hetero_lab.checks.evidence import Circumstances, Evidence
-from hetero_lab.checks.finding import Code, Finding, folded
+from hetero_lab.checks.finding import Code, Finding, folded, has_general_hint
 from hetero_lab.shown.chat import Shown
-from hetero_lab.shown.events import MessageStart
+from hetero_lab.shown.events import MessageStart, TurnEnd
 from hetero_lab.shown.lines import align
 from hetero_lab.shown.match import Match, facts_from_events
 from hetero_lab.shown.turns import ending_of
@@ -69,7 +69,8 @@ def compare(
     if crashes:  # what is missing from the first throw on is the throw's doing
         evidence.horizon = min((c.line for c in crashes if c.line), default=evidence.horizon)
     found = [f for f in _check(evidence) if not crashes or evidence.covers(f.line)]
-    reason = " ".join(gap.message for gap in gaps)
+    found = [_unless_stopped(finding, evidence) for finding in found]
+    reason = " ".join(gap.message for gap in gaps) or _garbled(facts)
     if not run.is_finished:
         gaps, reason = [], "The run is still in progress."
     return _comparison(evidence, [*adapter_crashed(crashes), *gaps, *found], reason or None)
@@ -78,9 +79,8 @@ def compare(
 def _check(evidence: Evidence) -> Iterator[Finding]:
     surplus = steps.surplus_boundaries(evidence)
     yield from text.subagent_leak(evidence)
-    yield from text.text_duplicated(evidence)
-    yield from text.error_echoed(evidence)
-    yield from text.text_lost(evidence)
+    texts = list(text.check_text(evidence))
+    yield from texts
     yield from steps.step_extra(evidence, surplus)
     yield from steps.step_missing(evidence)
     yield from steps.order_wrong(evidence)
@@ -96,9 +96,25 @@ def _check(evidence: Evidence) -> Iterator[Finding]:
     yield from tools.tool_unclosed(evidence)
     yield from todos.todos_stale(evidence)
     yield from usage.check_usage(evidence)
-    yield from metadata.check_metadata(evidence)
+    has_lost_text = any(finding.code == text.TEXT_LOST.name for finding in texts)
+    for finding in metadata.check_metadata(evidence):
+        if not (has_lost_text and finding.cause == "not open"):  # one explains the other
+            yield finding
     yield from ending.ending_wrong(evidence)
     yield from ending.retry_lost(evidence)
+
+
+def _unless_stopped(finding: Finding, evidence: Evidence) -> Finding:
+    """No trace says when the user pressed Stop, and the app may stop listening at once."""
+    if finding.code.endswith("-lost") and evidence.may_follow_stop(finding.line):
+        message = f"{finding.message} That is fair only if the user had pressed Stop by then."
+        return finding._replace(severity="warning", message=message)
+    return finding
+
+
+def _garbled(facts: Facts) -> str:
+    step = next((step for step in facts.steps if step.garbled), None)
+    return f"The step at line {step.first_line} is damaged or misleading." if step else ""
 
 
 def _comparison(evidence: Evidence, findings: list[Finding], uncompared: str | None) -> Comparison:
@@ -107,11 +123,14 @@ def _comparison(evidence: Evidence, findings: list[Finding], uncompared: str | N
 
 
 def _with_hints(findings: Iterable[Finding], evidence: Evidence) -> Iterator[Finding]:
-    """The protocol says how its lines mislead, and the vocabulary says what to emit."""
+    """A hint for one cause stands alone.
+
+    The general one gives way to how this protocol misleads, and to what this app must emit.
+    """
     sources = (evidence.match.facts.hints, evidence.match.shown.vocabulary.hints)
     for finding in findings:
-        hints = [finding.hint, *(hints.get(finding.code) for hints in sources)]
-        yield finding._replace(hint=" ".join(filter(None, hints)))
+        hint = " ".join(hints[finding.code] for hints in sources if finding.code in hints)
+        yield finding._replace(hint=hint) if hint and has_general_hint(finding) else finding
 
 
 def _start(evidence: Evidence) -> int:
@@ -133,7 +152,11 @@ def _horizon(evidence: Evidence) -> int | None:
     reach = max(run.dump_reach, max(filter(None, evidence.lines), default=0))
     if not run.is_finished:
         return reach
-    last = evidence.turns[-1]
+    last, final = evidence.turns[-1], evidence.match.shown.all(TurnEnd)[-1:]
+    # The response that follows the user's answer may not have been saved.
+    is_paused = any(e.outcome == "waiting" and not _goes_on(evidence, seq) for seq, e in final)
+    if is_paused and _lacks_content_after(evidence, reach):
+        return reach + 1
     if last in ends or run.dump_reach >= last.last_line:
         return None
     terminals = evidence.match.shown.terminals
@@ -145,15 +168,18 @@ def _horizon(evidence: Evidence) -> int | None:
             return turn.last_line + 1 if is_short else None
     if not evidence.expresses("open_dumps"):
         return None
-    content = [c for c in evidence.match.facts.content if c.step.state == "complete"]
-    lines = (
-        line
-        for part in content
-        for line in ((part.line, part.result_line) if isinstance(part, Call) else part.lines)
-        if line and line > reach and evidence.owes_content(part, line)
-    )
     # A dump that shows everything but the end is not cut short: the app never ends the run.
-    return reach if any(lines) or ending_of(last) == "interrupted" else None
+    is_short = ending_of(last) == "interrupted" or _lacks_content_after(evidence, reach)
+    return reach if is_short else None
+
+
+def _lacks_content_after(evidence: Evidence, reach: int) -> bool:
+    return any(
+        line and line > reach and evidence.owes_content(part, line)
+        for part in evidence.match.facts.content
+        if part.step.state == "complete"
+        for line in ((part.line, part.result_line) if isinstance(part, Call) else part.lines)
+    )
 
 
 def _goes_on(evidence: Evidence, seq: int) -> bool:

@@ -1,17 +1,17 @@
 """Each turn must end once, as it ended on the wire, and say why. Retries must be shown."""
 
-from bisect import bisect_left
+import re
 from collections.abc import Iterator
-from itertools import takewhile
 
 from hetero_lab._util.values import excerpt
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, Severity
+from hetero_lab.checks.metadata import METADATA_LOST, METADATA_WRONG
 from hetero_lab.shown.chat import At
 from hetero_lab.shown.events import Retry, TurnEnd
 from hetero_lab.shown.likeness import quotes
 from hetero_lab.shown.turns import agrees, ending_of
-from hetero_lab.wire.facts import Ending, Terminal, Turn
+from hetero_lab.wire.facts import Ending, Incident, Terminal, Turn
 
 ENDING_WRONG = Code(
     "ending-wrong",
@@ -20,7 +20,7 @@ ENDING_WRONG = Code(
     "A turn never ends in the app, ends too early, or ends in another way than on the wire: a "
     "failure as a success, a stop as a failure, or a failure with the wrong cause. A failure "
     "without its reason or its error code is only a warning, except for a usage limit.",
-    "",
+    "Tell the user how each turn ended, also when the CLI fails or dies.",
 )
 RETRY_LOST = Code(
     "retry-lost",
@@ -57,7 +57,7 @@ _CLASSIFIER_HINT = (
     "healthy runs too: test the rule with t.audit(..., at='ending')."
 )
 _RECOVERED_HINT = "An error line can be followed by success. Only the terminal event ends a turn."
-_SILENT_HINT = "Tell the user how each turn ended, also when the CLI fails or dies."
+_BARE_CODE = re.compile(r"\w+_\w+")  # such as error_max_turns, which an app may put in words
 
 
 def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
@@ -85,69 +85,83 @@ def ending_wrong(evidence: Evidence) -> Iterator[Finding]:
 def _spare(evidence: Evidence, turn: Turn, end: At[TurnEnd]) -> Finding:
     """The app ends a turn once more than the wire does."""
     truth = turn.end or Terminal(turn.last_line, "running")
-    line = (
-        evidence.lines[end.seq]
-        or _line_of_error(evidence, end.event)
-        or evidence.line_near(end.seq)
-    )
+    line = _line_of_error(evidence, end) or evidence.line_near(end.seq)
     severity = ENDING_WRONG.severity
+    hint = _RECOVERED_HINT if end.event.outcome == "failed" else "End each turn once, at its end."
     if agrees(end.event, truth.ending):
         severity = "warning" if end.event.outcome == "failed" else severity  # it fails anyway
         fault, cause = f"is shown as ended here, but goes on until line {truth.line}", "early"
     else:
         fault, cause = _shown_as(end.event), end.event.outcome
-    return _finding(evidence, turn, truth, end.event, fault, cause, line, _RECOVERED_HINT, severity)
+    return _finding(evidence, turn, truth, end.event, fault, cause, line, hint, severity)
 
 
 def _compared(
     evidence: Evidence, turn: Turn, truth: Terminal, end: At[TurnEnd]
 ) -> Iterator[Finding]:
-    shown, ending, guides = end.event, truth.ending, evidence.match.shown.vocabulary.guides
-    line, hint, severity = None, _CLASSIFIER_HINT, ENDING_WRONG.severity
-    guide = next((code for code, endings in guides.items() if ending in endings), None)
-    cause: str
-    if not agrees(shown, ending):
-        fault, cause = _shown_as(shown), shown.outcome
-        if ending == "completed" and shown.outcome == "failed":
-            line, hint = evidence.lines[end.seq] or _line_of_error(evidence, shown), _RECOVERED_HINT
-        elif shown.outcome == "completed":
-            hint = _SILENT_HINT
-            process = evidence.run.process
-            is_caught = process.failure or not (process.recorded or truth.text)
-            if ending == "cut_off" and is_caught and evidence.expresses("host_ends"):
-                severity = "warning"  # the host has the last word, by the exit record
-    elif shown.outcome != "failed" or ending == "cut_off":
+    shown, ending = end.event, truth.ending
+    if shown.outcome == "waiting" and not evidence.covers(truth.line):
         return
-    elif shown.causes and ending not in shown.causes:
-        fault, cause = f"is shown as {_NAMES[shown.causes[0]]} (code {shown.code})", "other cause"
-    else:
-        yield from _reason_lost(evidence, turn, truth, shown)
-        if not guide or shown.causes:
-            return
-        fault, cause = f"is shown as a generic error, without the {guide} guide", "no guide"
-        severity = "error" if ending == "usage_limit" else "warning"
-    yield _finding(evidence, turn, truth, shown, fault, cause, line, hint, severity)
+    waits_in_vain = (shown.outcome, ending) == ("waiting", "completed")
+    if not agrees(shown, ending) or (waits_in_vain and not evidence.may_wait_for_user):
+        yield _other_outcome(evidence, turn, truth, end)
+    elif shown.outcome == "failed" and ending != "cut_off":
+        for fault, cause, hint, severity in _failure_faults(evidence, truth, shown):
+            yield _finding(evidence, turn, truth, shown, fault, cause, None, hint, severity)
 
 
-def _reason_lost(
-    evidence: Evidence, turn: Turn, truth: Terminal, shown: TurnEnd
-) -> Iterator[Finding]:
-    is_explained = shown.causes and not shown.message  # the code says it all
+def _other_outcome(evidence: Evidence, turn: Turn, truth: Terminal, end: At[TurnEnd]) -> Finding:
+    shown, process = end.event, evidence.run.process
+    line, hint, severity = None, None, ENDING_WRONG.severity
+    if (truth.ending, shown.outcome) == ("completed", "failed"):
+        line, hint = _line_of_error(evidence, end), _RECOVERED_HINT
+    elif (truth.ending, shown.outcome) == ("cut_off", "completed"):
+        hint = "A turn without a terminal event has not succeeded."
+        is_caught = process.failure or not (process.recorded or truth.text)
+        if is_caught and evidence.expresses("host_ends"):
+            severity = "warning"  # the host has the last word, by the exit record
+    fault = _shown_as(shown)
+    return _finding(evidence, turn, truth, shown, fault, shown.outcome, line, hint, severity)
+
+
+def _failure_faults(
+    evidence: Evidence, truth: Terminal, shown: TurnEnd
+) -> Iterator[tuple[str, str, str, Severity]]:
+    """Both sides have a failure. Each fault comes with its cause, its hint and its severity."""
+    ending, guides = truth.ending, evidence.match.shown.vocabulary.guides
+    if shown.causes and ending not in shown.causes:
+        fault = f"is shown as {_NAMES[shown.causes[0]]} (code {shown.code})"
+        yield fault, "other cause", _CLASSIFIER_HINT, "error"
+        return
+    is_explained = (shown.causes and not shown.message) or _BARE_CODE.fullmatch(truth.text)
     if truth.text and not is_explained and not quotes(shown.message or "", truth.text):
         fault = f"is shown without its reason: the app says {excerpt(shown.message or '')}"
-        hint = "Pass the CLI's own words on to the user."
-        yield _finding(evidence, turn, truth, shown, fault, "no reason", None, hint, "warning")
+        yield fault, "no reason", "Pass the CLI's own words on to the user.", "warning"
+    guide = next((code for code, endings in guides.items() if ending in endings), None)
+    if guide and not shown.causes:
+        fault = f"is shown as a generic error, without the {guide} guide"
+        hint = f"Give this failure the code {guide}."
+        yield fault, "no guide", hint, "error" if ending == "usage_limit" else "warning"
+    elif truth.resets_at not in (None, shown.resets_at) and (guide or shown.resets_at):
+        given = f"the reset time {shown.resets_at}" if shown.resets_at else "no reset time"
+        fault = f"is shown with {given}, but it resets at {truth.resets_at}"
+        yield (
+            fault,
+            "reset time",
+            "Pass on when the limit resets, in seconds since 1970.",
+            "warning",
+        )
 
 
 def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Finding]:
     run, is_success = evidence.run, truth.ending in ("completed", "interrupted")
     is_last = turn is evidence.turns[-1]
-    if truth.ending == "completed" and _is_taken_over(evidence, turn):
-        return
     # Nobody waits for a turn that a task woke, unless the app keeps one run open for all turns.
     if turn.origin == "task" and not (
         evidence.expresses("host_ends") and (is_last or not is_success)
     ):
+        return
+    if truth.ending == "completed" and _is_taken_over(evidence, turn):
         return
     if is_success and not is_last and evidence.expresses("one_end"):
         return
@@ -164,15 +178,18 @@ def _missing(evidence: Evidence, turn: Turn, truth: Terminal) -> Iterator[Findin
         fault = "never ends in the app, so the chat keeps waiting"
     else:
         fault = "gives no error event, so it looks like a success"
-    yield _finding(evidence, turn, truth, None, fault, "no end", hint=_SILENT_HINT)
+    hint = evidence.match.shown.vocabulary.hints.get(ENDING_WRONG.name)
+    yield _finding(evidence, turn, truth, None, fault, "no end", hint=hint or "End every turn.")
 
 
 def _is_taken_over(evidence: Evidence, turn: Turn) -> bool:
     """Whether one of the turns that its background tasks wake ends it, or is still open."""
-    for later in takewhile(lambda t: t.origin == "task", evidence.turns[turn.number :]):
-        if later in evidence.ends.of_turn or (
-            not later.terminal and evidence.expresses("late_events")
-        ):
+    for at in range(turn.number, len(evidence.turns)):
+        later = evidence.turns[at]
+        if later.origin != "task":
+            break
+        is_open = not later.terminal and evidence.expresses("late_events")
+        if is_open or later in evidence.ends.of_turn:
             return True
     return False
 
@@ -183,10 +200,10 @@ def _shown_as(end: TurnEnd) -> str:
     return f"is shown as {_SHOWN_AS[end.outcome]}"
 
 
-def _line_of_error(evidence: Evidence, end: TurnEnd) -> int | None:
-    facts = evidence.match.facts
-    errors = sorted([*facts.retries, *facts.errors]) if end.message else ()
-    return next((r.line for r in errors if r.detail and r.detail in (end.message or "")), None)
+def _line_of_error(evidence: Evidence, end: At[TurnEnd]) -> int | None:
+    """The line that the event comes of, else that of the CLI's error which it quotes."""
+    nearby, said = evidence.incidents_near(evidence.line_near(end.seq)), end.event.message or ""
+    return evidence.lines[end.seq] or next((one.line for one in nearby if one.detail in said), None)
 
 
 def _finding(
@@ -221,17 +238,18 @@ def retry_lost(evidence: Evidence) -> Iterator[Finding]:
         message = f"The app shows {len(shown)} retries, but the wire has {len(facts.retries)}."
         yield RETRY_LOST.at(evidence.line_near(shown[-1].seq), message, cause="invented")
     retries = [retry for retry in facts.retries if evidence.covers(retry.line)]
-    # A retry that is shown as a failure is reported as a wrong ending.
-    failures = [end for _, end in evidence.match.shown.all(TurnEnd) if end.outcome == "failed"]
-    if (
-        any(_line_of_error(evidence, end) for end in failures)
-        and ending_of(evidence.turns[-1]) == "completed"
-    ):
-        return
-    if evidence.expresses("retries") and len(shown) < len(retries):
-        lines = sorted(filter(None, (evidence.lines[seq] for seq, _ in shown)))
-        unshown = (r for r in retries if lines[bisect_left(lines, r.line) :][:1] != [r.line])
-        first = next(unshown)
+    if len(shown) == len(retries):
+        for retry, (_, said) in zip(retries, shown, strict=True):
+            yield from _retry_differs(evidence, retry, said)
+    elif len(shown) < len(retries) and evidence.expresses("retries"):
+        told = {evidence.lines[seq] for seq, _ in shown}
+        first = next((retry for retry in retries if retry.line not in told), retries[0])
+        # A retry that is shown as a failure is reported as a wrong ending.
+        ends = (end for end in evidence.match.shown.all(TurnEnd) if end.event.outcome == "failed")
+        if ending_of(evidence.turns[-1]) == "completed" and any(
+            _line_of_error(evidence, end) == first.line for end in ends
+        ):
+            return
         yield RETRY_LOST.at(
             first.line,
             f"The CLI retries after {excerpt(first.detail)}, but the app shows {len(shown)} of its "
@@ -240,3 +258,24 @@ def retry_lost(evidence: Evidence) -> Iterator[Finding]:
             expected=len(retries),
             found=len(shown),
         )
+
+
+def _retry_differs(evidence: Evidence, retry: Incident, shown: Retry) -> Iterator[Finding]:
+    right, given = (retry.attempt, retry.status), (shown.attempt, shown.status)
+    is_wrong = any(a and b and a != b for a, b in zip(right, given, strict=True))
+    is_lost = retry.attempt and any(a and not b for a, b in zip(right, given, strict=True))
+    if is_wrong or (is_lost and evidence.expresses("retries")):
+        yield (METADATA_WRONG if is_wrong else METADATA_LOST).at(
+            retry.line,
+            f"This retry has {_name_retry(*right)}, but is shown with {_name_retry(*given)}.",
+            severity="warning",
+            hint="Pass on the attempt, the greatest number of attempts and the HTTP status.",
+            cause="retry",
+            expected=right,
+            found=given,
+        )
+
+
+def _name_retry(attempt: int | None, status: int | None) -> str:
+    counter = f"the counter at {attempt}" if attempt else "no counter"
+    return f"{counter} and " + (f"the status {status}" if status else "no status")

@@ -1,18 +1,20 @@
 """The adapter's checks are given this evidence, which also says what the app owes."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
+from operator import attrgetter
 
 from hetero_lab.shown.events import Subagent, Todos
-from hetero_lab.shown.likeness import plain
 from hetero_lab.shown.match import Joined, Match
-from hetero_lab.shown.turns import Ends, pair_ends, turns_of
+from hetero_lab.shown.turns import Ends, agrees, ending_of, pair_ends, turns_of
 from hetero_lab.shown.vocabulary import Feature
-from hetero_lab.wire.facts import MAIN, Call, Passage, Step, Turn, Usage
+from hetero_lab.wire.facts import MAIN, Call, Incident, Passage, Step, Turn, Usage
 from hetero_lab.wire.outcome import Exit
 from hetero_lab.wire.protocol import Agent
+
+_INCIDENTS_SEARCHED = 16
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,16 @@ class Evidence:
 
     def line_near(self, seq: int) -> int | None:
         """For an event that no raw line explains: that of the closest one before it, or after."""
-        around = chain(range(seq, -1, -1), range(seq, len(self.lines)))
-        return next(filter(None, (self.lines[at] for at in around)), None)
+        return self._lines_near[seq]
+
+    def incidents_near(self, line: int | None) -> list[Incident]:
+        """The CLI's own warnings and errors around this line."""
+        at = bisect_left(self._incidents, line or 0, key=attrgetter("line"))
+        return self._incidents[max(at - _INCIDENTS_SEARCHED, 0) : at + _INCIDENTS_SEARCHED]
+
+    def may_follow_stop(self, line: int | None) -> bool:
+        """Whether it is in the last step of a stopped turn, after all that the app shows."""
+        return line in self._lines_after_stops
 
     def covers(self, line: int | None) -> bool:
         """Whether the events reach this raw line."""
@@ -67,10 +77,15 @@ class Evidence:
         if turn is None or self.expresses("late_events"):
             return True
         end = self.ends.of_turn.get(turn)
-        if end and end.event.outcome == "stopped":  # the app stops listening at once
-            return line <= self._reached.get(turn, 0)
+        if turn.origin == "task" and turn not in self._reached:
+            return False
+        if end and end.event.outcome == "stopped":  # what follows is the CLI's answer to the stop
+            last = self._last_content.get(turn)
+            if not last or not agrees(end.event, ending_of(turn)):
+                return line <= self._reached.get(turn, 0)
+            return line <= ((isinstance(last, Call) and last.input_line) or last.line)
         if turn.origin == "task":
-            return turn in self._reached
+            return True
         return not (turn.terminal and line > turn.terminal.line and end)
 
     def owes_content(self, content: Passage | Call, line: int) -> bool:
@@ -96,6 +111,11 @@ class Evidence:
         match = self.match
         return [call for call in match.calls if not call.garbled and call.id not in match.reused]
 
+    @cached_property
+    def may_wait_for_user(self) -> bool:
+        calls = self.match.calls
+        return bool(self.match.facts.requests) or any(call.outcome != "ok" for call in calls)
+
     def shown_calls(self) -> Iterator[tuple[Call, Joined]]:
         joined = self.match.joined
         return ((call, joined[call]) for call in self.calls if call in joined)
@@ -105,12 +125,31 @@ class Evidence:
         return {call.step.scope for call, joined in self.shown_calls() if joined.announcements}
 
     @cached_property
-    def cli_words(self) -> list[str]:
-        """The CLI's own warnings and errors, the longest first."""
+    def _lines_near(self) -> list[int | None]:
+        last = next(filter(None, self.lines), None)
+        return [last := line or last for line in self.lines]
+
+    @cached_property
+    def _incidents(self) -> list[Incident]:
         facts, ends = self.match.facts, (turn.end for turn in self.turns)
-        said = [incident.detail for incident in (*facts.remarks, *facts.retries, *facts.errors)]
-        said += [end.text for end in ends if end and end.ending != "completed"]
-        return sorted({plain(text) for text in set(said) if text.strip()}, key=len, reverse=True)
+        failures = (Incident(e.line, e.text) for e in ends if e and e.ending != "completed")
+        said = (*facts.remarks, *facts.retries, *facts.errors, *failures)
+        return sorted((one for one in said if one.detail.strip()), key=attrgetter("line"))
+
+    @cached_property
+    def _last_content(self) -> dict[Turn | None, Passage | Call]:
+        return {content.step.turn: content for content in self.match.facts.content}
+
+    @cached_property
+    def _lines_after_stops(self) -> set[int]:
+        return {
+            line
+            for turn, (_, end) in self.ends.of_turn.items()
+            if end.outcome == "stopped" and not self.expresses("late_events")
+            if (last := self._last_content.get(turn))
+            for line in range(last.step.first_line, turn.last_line + 1)
+            if line > self._reached.get(turn, 0)
+        }
 
     @cached_property
     def _reached(self) -> dict[Turn | None, int]:

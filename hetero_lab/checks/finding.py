@@ -12,7 +12,7 @@ Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the gravest first
 PIPELINE: tuple[Layer, ...] = ("raw", "adapter", "persistence")
 
-_MOST_LISTED: dict[str, int] = {}
+_CODES: dict[str, "Code"] = {}
 _LINES_LISTED = 5
 
 
@@ -42,7 +42,7 @@ class Code:
     most_listed: int = 5  # of like errors; more are folded into one finding
 
     def __post_init__(self) -> None:
-        _MOST_LISTED[self.name] = self.most_listed
+        _CODES[self.name] = self
 
     def at(
         self,
@@ -76,12 +76,16 @@ def folded(findings: Iterable[Finding]) -> Iterator[Finding]:
     for finding in findings:
         groups.setdefault((finding.code, finding.severity, finding.cause), []).append(finding)
     for (code, severity, _), like in groups.items():
-        if len(like) <= (_MOST_LISTED[code] if severity == "error" else 1):
+        if len(like) <= (_CODES[code].most_listed if severity == "error" else 1):
             yield from like
         else:
             first = min(like, key=lambda finding: finding.line or 0)
             lines = sorted({finding.line or 0 for finding in like})
             yield first._replace(message=first.message + also_at(lines))
+
+
+def has_general_hint(finding: Finding) -> bool:
+    return finding.hint == _CODES[finding.code].hint
 
 
 def also_at(lines: Sequence[int]) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from hetero_lab._util.values import dumps, excerpt
+from hetero_lab._util.values import as_object, dumps, excerpt
 from hetero_lab.checks.evidence import Evidence
 from hetero_lab.checks.finding import Code, Finding, name_call, name_step
 from hetero_lab.shown.chat import Bubble
@@ -16,7 +16,8 @@ METADATA_WRONG = Code(
     "adapter",
     "error",
     "The app has another session id, model, message id or subagent title than the wire, or marks "
-    "a step as woken by a background task when it was not.",
+    "a step as woken by a background task when it was not. Another counter or status on a retry is "
+    "only a warning.",
     "Take each of these from the line that states it, and not from an earlier one.",
     most_listed=1,
 )
@@ -24,8 +25,9 @@ METADATA_LOST = Code(
     "metadata-lost",
     "adapter",
     "warning",
-    "The app lacks the session id, the model, a message id, a subagent's title, the mark of a step "
-    "that a background task woke, or a request that the CLI waits on.",
+    "The app lacks the session id, the model, a message id, a subagent's title, a retry's counter "
+    "or status, or the mark of a step that a background task woke. If it never shows a request "
+    "that the CLI waits on, this is an error.",
     "Pass it on as soon as the wire has it.",
 )
 
@@ -140,11 +142,12 @@ def _subagents(evidence: Evidence) -> Iterator[Finding]:
         if not call or not call.subagent or call.garbled or match.misplaced:
             continue
         wire = [call.subagent, call.input, call.details]
+        is_on_wire = {"title": True, "prompt": "prompt" in as_object(call.input)}
         for name, given in (("title", thread.description), ("prompt", thread.prompt)):
             if given and not carries(wire, given.rstrip(".…")) and not thread.stands_for_call:
                 message = f"The {name} {excerpt(given)} is not that of the {name_call(call)}."
                 yield METADATA_WRONG.at(call.line, message, cause=f"subagent {name}", found=given)
-            elif not given and evidence.expresses("subagents"):
+            elif not given and is_on_wire[name] and evidence.expresses("subagents"):
                 message = f"The thread of the {name_call(call)} is shown without its {name}."
                 expected = call.subagent if name == "title" else None
                 yield METADATA_LOST.at(
@@ -157,15 +160,18 @@ def _requests(evidence: Evidence) -> Iterator[Finding]:
     """An app may answer a request itself. If nobody answers it, the user must have been asked."""
     if not evidence.expresses("requests"):
         return
-    asked = {request.call_id for _, request in evidence.match.shown.all(Request)}
-    for request in evidence.match.facts.requests:
+    match = evidence.match
+    asked = {request.call_id for _, request in match.shown.all(Request)}
+    asked |= {call.id for own_id, call in match.call_of.items() if own_id in asked}
+    for request in match.facts.requests:
         is_open = request.answer == "unanswered" and request.kind != "other"
-        if (
-            is_open
-            and not (request.call_id in asked or None in asked)
-            and evidence.covers(request.line)
-        ):
-            message = (
-                f"The CLI waits for an answer to request {request.id}, but the app never asks."
+        is_asked = request.call_id in asked or None in asked or (asked and not request.call_id)
+        if is_open and not is_asked and evidence.covers(request.line):
+            yield METADATA_LOST.at(
+                request.line,
+                f"The CLI waits for an answer to request {request.id}, but the app never asks.",
+                severity=None if request.closed_line else "error",
+                hint="Ask the user, or answer the request yourself.",
+                cause="request",
+                expected=request.call_id,
             )
-            yield METADATA_LOST.at(request.line, message, cause="request", expected=request.call_id)

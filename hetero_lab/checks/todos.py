@@ -80,12 +80,14 @@ def _invented(evidence: Evidence, updates: list[Update]) -> Iterator[Finding]:
     """Each list that is shown must be a state that the wire's list has had."""
     match, at = evidence.match, 0
     lists = match.shown.all(Todos)
+    is_blind = not lists or all(call.todos is None for call in match.calls)
     for seq, shown in lists if not match.facts.garbled_lines else ():
         call = match.call_of.get(shown.call_id or "")
         if call and not call.is_optional:
-            is_blind = not any(other.todos is not None for other in match.calls)
             if call.todos is None and shown.items and not is_blind and call.outcome == "ok":
                 yield _finding(call.line, (), call, shown, "shows a todo list that it does not set")
+            continue
+        if call and call.todos is not None and not _fault(shown, call.todos, call):
             continue
         nearby = updates[at : at + _UPDATES_SEARCHED]
         found = (ahead for ahead, (_, t, c) in enumerate(nearby) if not _fault(shown, t, c))
@@ -127,7 +129,9 @@ def _fault(shown: Todos | None, wanted: Sequence[Todo], call: Call | None) -> st
         if todo.labels and items.isdisjoint(pairs):
             return f"does not show {excerpt(todo.labels[0])} as {todo.status.replace('_', ' ')}"
     if call and not call.todos_are_whole and len(shown.items) >= len(wanted):
-        return None  # earlier runs may have added the others
+        # Earlier runs may have added the others.
+        gone = set(call.deleted_todos)
+        return _kept(shown, gone and gone - {label for todo in wanted for label in todo.labels})
     if len(shown.items) != len(wanted):
         return f"shows {len(shown.items)} todos where the wire has {len(wanted)}"
     for (text, _), todo in zip(shown.items, wanted, strict=True):

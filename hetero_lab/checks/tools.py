@@ -12,8 +12,15 @@ from hetero_lab.checks.finding import Code, Finding, name_call
 from hetero_lab.checks.steps import Surplus
 from hetero_lab.shown.chat import At
 from hetero_lab.shown.events import ToolCall, ToolEnd, ToolResult
-from hetero_lab.shown.likeness import carries, copy_fault, input_fault, is_empty, result_fault
-from hetero_lab.shown.match import take_owner
+from hetero_lab.shown.likeness import (
+    carries,
+    copy_fault,
+    input_fault,
+    is_empty,
+    plain,
+    result_fault,
+)
+from hetero_lab.shown.match import ids_in, take_owner
 from hetero_lab.wire.facts import MAIN, Call
 
 TOOL_CALL_LOST = Code(
@@ -92,6 +99,13 @@ TOOL_UNCLOSED = Code(
     most_listed=1,
 )
 
+_NO_NAMES = ("", "undefined", "null", "none", "unknown", "[object object]")
+_WRITES = re.compile(r"(write|edit|create)_?(file)?|multiedit|(apply_)?patch|file_?change")
+_RUNS_OR_READS = re.compile(
+    r"bash|(run_)?shell(_command)?|(exec_)?command(_?execution)?|read(_?file)?"
+)
+_TELLING_RESULT = 6  # a shorter one can be a part of another by chance
+_RESULT_HINT = "Show the whole result once, as it is. If you cut it, say so in the text."
 _ALL_ALIKE = "like every other tool"
 _KINDRED = re.compile("task|agent|todo")  # CLIs have renamed such tools between their releases
 
@@ -131,11 +145,14 @@ def tool_call_repeated(evidence: Evidence, surplus: list[Surplus]) -> Iterator[F
 def tool_call_invented(evidence: Evidence) -> Iterator[Finding]:
     match = evidence.match
     by_name: dict[tuple[str, bool], list[At[ToolCall]]] = {}
+    requests = {key for request in match.facts.requests for key in (request.call_id, request.id)}
     for call_id, (first, *_) in match.shown.announcements.items():
         if call_id in match.call_of or first.event.is_notice:
             continue
-        # An app may show a request to the host as a call.
-        if not any((request.call_id or request.id) in call_id for request in match.facts.requests):
+        # An app may show a request to the host as a call, but not as a second copy of its call.
+        about = next((part for part in ids_in(call_id) if part in requests), None)
+        call = match.facts.calls.get(about or "")
+        if not about or (call and call in match.joined and call.name == first.event.name):
             key = (first.event.name or "unnamed", call_id in match.item_of)
             by_name.setdefault(key, []).append(first)
     # The call may be on a line that we could not read, or in the place of one that is lost.
@@ -172,6 +189,7 @@ def tool_call_wrong(evidence: Evidence) -> Iterator[Finding]:
                 call.line,
                 f"The {name_call(call)} is shown as {dumps(event.name)}, {misnamed[call]}.",
                 call_id=call.id,
+                hint="Take each call's name from its own line.",
                 # An app may have one name for two like tools, and a run may use just those two.
                 severity="warning" if misnamed[call] == _ALL_ALIKE and tools_used < 3 else None,
                 cause="name",
@@ -194,16 +212,21 @@ def _misnamed(evidence: Evidence, shown: list[tuple[Call, ToolCall]]) -> Iterato
     is_one_for_all = not kept and len(merged) == 1 and max(merged.values()) > 1
     for call, name in renamed:
         own, new = (call.name or "").lower(), (name or "").lower()
-        if not new:
+        if new in _NO_NAMES:
             yield call, "which is no name"
         elif own in new or new in own or (_KINDRED.search(own) and _KINDRED.search(new)):
             continue
-        elif name in tools:
+        elif name in tools or _are_opposites(own, new) or _are_opposites(new, own):
             yield call, "which is another tool"
         elif is_one_for_all:
             yield call, _ALL_ALIKE
         elif call.name in kept and not carries([call.input, call.details], name or ""):
             yield call, f"although other {call.name} calls keep their name"
+
+
+def _are_opposites(one: str, other: str) -> bool:
+    """Whatever an app calls a tool, it may not mistake a change of files for something else."""
+    return bool(_WRITES.fullmatch(one) and _RUNS_OR_READS.fullmatch(other))
 
 
 def _input_wrong(evidence: Evidence, call: Call, event: ToolCall) -> Iterator[Finding]:
@@ -267,30 +290,25 @@ def tool_result_lost(evidence: Evidence) -> Iterator[Finding]:
 
 
 def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
-    owners: dict[str, Call] = {}
-    before: dict[Call, Call] = {}  # the call that was answered just before each
-    for call, joined in evidence.shown_calls():
-        if not joined.results or not call.result_line or not call.firm_outcome:
+    owners: dict[str, Call] = {}  # by their results
+    answered = (call for call, joined in evidence.shown_calls() if joined.results)
+    firm = [call for call in answered if call.result_line and call.firm_outcome]
+    earlier = None  # the last call with a result text before this one
+    for before, call in pairwise([None, *sorted(firm, key=attrgetter("result_line"))]):
+        assert call
+        earlier = before if before and before.result.strip() else earlier
+        result = evidence.match.joined[call].results[-1].event
+        content = result.content
+        if not result.has_content or (content == call.result and (content or not call.attachments)):
             continue
-        content = joined.results[-1].event.content
-        if not joined.results[-1].event.has_content:
-            continue
-        if content == call.result and (content or not call.attachments):
-            continue
-        owners = owners or {other.result: other for other in evidence.calls if other.result.strip()}
-        answered = (other for other in owners.values() if other.result_line)
-        before = before or {
-            b: a for a, b in pairwise(sorted(answered, key=attrgetter("result_line")))
-        }
-        other = owners.get(content) if isinstance(content, str) else None
-        if isinstance(content, str) and call in before and _has_both(content, before[call], call):
-            other = before[call]
+        owners = owners or {other.result.strip(): other for other in evidence.calls}
+        other = _other_owner(content, call, earlier, owners) if isinstance(content, str) else None
         said = f"The {name_call(call)} returned {excerpt(call.result_summary)}"
         if is_empty(content):
             if call.result_summary.strip() in ("", (as_text(content) or "").strip()):
                 continue
             code, fault, fate = TOOL_RESULT_EMPTY, "empty", "its result is shown empty"
-        elif other and other.result.split() != call.result.split():
+        elif other and plain(other.result) != plain(call.result):
             code, fault, fate = TOOL_RESULT_WRONG, "swapped", f"shows the result of {other.id}"
         elif fault := result_fault(call, content) or "":
             code = TOOL_RESULT_EMPTY if fault == "cut" else TOOL_RESULT_WRONG
@@ -302,16 +320,26 @@ def tool_result_wrong(evidence: Evidence) -> Iterator[Finding]:
             call.result_line,
             f"{said}, but {fate}.",
             call_id=call.id,
+            hint=None if fault in ("empty", "swapped") else _RESULT_HINT,
             cause=fault,
             expected=call.result,
             found=content,
         )
 
 
-def _has_both(content: str, earlier: Call, call: Call) -> bool:
-    """A buffer that is never emptied gives each result with those before it."""
-    head, found, _ = content.rpartition(call.result.strip() or content)
-    return bool(found) and head.rstrip().endswith(earlier.result.strip())
+def _other_owner(
+    content: str, call: Call, earlier: Call | None, owners: dict[str, Call]
+) -> Call | None:
+    """The call whose result is shown instead, or as well, as from a buffer that is not emptied."""
+    own = call.result.strip()
+    if not own or own not in content or content.strip() in owners:
+        return owners.get(content.strip())
+    head, _, tail = content.rpartition(own)
+    head, last = head.strip(), earlier.result.strip() if earlier else ""
+    if head == last or (len(last) >= _TELLING_RESULT and head.endswith(last)):
+        return earlier
+    telling = (rest for rest in (head, tail.strip()) if len(rest) >= _TELLING_RESULT)
+    return next(filter(None, map(owners.get, telling)), None)
 
 
 def tool_details_wrong(evidence: Evidence) -> Iterator[Finding]:
@@ -331,6 +359,7 @@ def tool_details_wrong(evidence: Evidence) -> Iterator[Finding]:
                 f"but the wire has {cut(dumps(fault.expected), 80)}.",
                 call_id=call.id,
                 severity="warning",
+                hint="Take the data beside a result from that result's own line.",
                 cause="details",
                 expected=fault.expected,
                 found=fault.found,
@@ -358,6 +387,7 @@ def tool_outcome_wrong(evidence: Evidence) -> Iterator[Finding]:
             f"{'a success' if failed else 'a failure'}.",
             call_id=call.id,
             severity="warning" if is_end_alone else None,
+            hint=None if call.result_line else "Close a call without a result as a failure.",
             cause=f"{call.outcome} {how}",
             expected=failed,
             found=not failed,

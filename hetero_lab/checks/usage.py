@@ -114,22 +114,17 @@ def _turn_totals(evidence: Evidence) -> dict[Turn | None, list[Usage]]:
             continue
         totals[turn] = [usage]
         if evidence.match.facts.usage_is_cumulative:
-            if before and (own := _less(usage, before)):
-                totals[turn] = [own] if turn.number == 1 else [own, usage]
-            before = usage
+            if turn.number > 1 and turn.usage:
+                totals[turn] = [turn.usage, usage]
+            elif before and min(filter(None, (own := usage.minus(before))[1:]), default=0) >= 0:
+                totals[turn] = [own]
     return totals
-
-
-def _less(usage: Usage, before: Usage) -> Usage | None:
-    pairs = zip(usage[1:], before[1:], strict=True)
-    own = [None if now is None else now - (then or 0) for now, then in pairs]
-    return None if any((count or 0) < 0 for count in own) else Usage(usage.line, *own)
 
 
 def _turn_fault(evidence: Evidence, shown: events.Usage, wanted: list[Usage]) -> list[Finding]:
     if not all(_difference(shown, truth) for truth in wanted):
         wanted = [truth for truth in wanted if not _difference(shown, truth)]
-    elif _may_be_own_share(evidence, shown, wanted[0]):
+    elif len(wanted) == 1 and _may_be_own_share(evidence, shown, wanted[0]):
         return []
     return list(_compared(shown, wanted[0], "For the whole turn", "turn"))
 
@@ -143,7 +138,7 @@ def _may_be_own_share(evidence: Evidence, shown: events.Usage, truth: Usage) -> 
         return False
     earlier = run.earlier_usage or Usage(0, 0, 0)
     shares = zip((shown.input_tokens, shown.output_tokens), truth[1:3], earlier[1:3], strict=True)
-    return all((count or 0) < (own or 0) + (before or 0) for count, own, before in shares)
+    return all(0 < (count or 0) < (own or 0) + (before or 0) for count, own, before in shares)
 
 
 def _check_totals(
@@ -202,7 +197,14 @@ def _compared(
         message = (
             f"{subject}, {count} {name} tokens are reported where the wire says {right}.{note}"
         )
-        yield USAGE_WRONG.at(truth.line, message, cause=f"{of} {name}", expected=right, found=count)
+        is_sum = name == "input" and count < right
+        hint = (
+            "Add the cached tokens to the input tokens." if is_sum and truth.cached_tokens else None
+        )
+        cause = f"{of} {name}"
+        yield USAGE_WRONG.at(
+            truth.line, message, hint=hint, cause=cause, expected=right, found=count
+        )
     elif shown.of == "message":
         # Few apps show the last three parts.
         for name, given, (true, *_) in _parts(shown, truth)[:-3]:

@@ -75,7 +75,7 @@ class LobeHub(Vocabulary):
             self.expresses -= {"subagents", "ids", "wake_ups"}
         self._listed: dict[tuple[str, str | None], list[Any]] = {}  # by scope and message
         self._threads: set[str] = set()
-        self._snapshots: dict[str, int] = {}
+        self._snapshots: dict[str, int] = {}  # of each call that has been listed
         self._has_ended = False
 
     @classmethod
@@ -111,14 +111,19 @@ class LobeHub(Vocabulary):
             result = shown.ToolResult(call_id, content, failed, scope, data.get("pluginState"))
             return (result, *_todos(data, call_id))
         if kind == "tool_start":
-            return (shown.ToolUpdate(self.describe(event).call_id or ""),)
+            return (
+                shown.ToolUpdate(
+                    call_id or as_text(as_object(data.get("toolCalling")).get("id")) or ""
+                ),
+            )
         if kind == "tool_end":
             return (shown.ToolEnd(call_id, not truthy(data.get("isSuccess")), scope),)
         if kind == "step_complete":
             return _metadata(data, scope)
         if kind == "stream_retry":
             statuses = (as_count(data.get(key)) for key in _STATUS_KEYS)
-            return (shown.Retry(next(filter(None, statuses), None), as_count(data.get("attempt"))),)
+            attempt = as_count(data.get("maxAttempts")) and as_count(data.get("attempt"))
+            return (shown.Retry(next(filter(None, statuses), None), attempt),)
         if kind == "agent_intervention_request":
             return (shown.Request(call_id),)
         if scope != MAIN:
@@ -182,6 +187,7 @@ class LobeHub(Vocabulary):
                 name = as_text(payload.get("apiName")) or ""
                 given = parsed_or_text(as_text(payload.get("arguments")) or "{}")
                 said.append(shown.ToolCall(call_id, name, given, scope, message_id))
+                self._snapshots.setdefault(call_id, 0)
         if not is_longer and (gone := _ids(before) - _ids(listed)):
             message = f"toolsCalling no longer lists {min(gone)}, so that call vanishes from view."
             said.append(shown.Flaw(message, "call list"))
@@ -192,7 +198,10 @@ class LobeHub(Vocabulary):
         call_id, number = as_text(data.get("toolCallId")) or "", as_count(data.get("snapshotSeq"))
         if data.get("snapshotMode") != "replace" or not number:
             return ()
-        if number <= self._snapshots.get(call_id, 0):
+        if call_id not in self._snapshots:
+            message = f"A tool_state chunk for {dumps(call_id)} comes before any call with that id."
+            return (shown.Flaw(f"{message} The server refuses the whole batch.", "tool state"),)
+        if number <= self._snapshots[call_id]:
             return ()
         self._snapshots[call_id] = number
         return _todos(data, call_id)

@@ -96,7 +96,12 @@ class Shown:
             said = None
             for said in translate(self.events[seq]):
                 # Most events are plain deltas.
-                if type(said) is Text and said == Text(said.text, said.voice):
+                if (
+                    type(said) is Text
+                    and said.scope == MAIN
+                    and said.part is None
+                    and not (said.message_id or said.replaces or said.is_notice)
+                ):
                     chunks = main[said.voice]
                     chunks.texts.append(said.text)
                     chunks.seqs.append(seq)
@@ -157,8 +162,8 @@ class Shown:
         chunks.seqs.append(seq)
 
     def _update(self, update: ToolCall | ToolUpdate) -> None:
-        given = {key: getattr(update, key) for key in ("name", "input", "title")}
-        changes = {key: value for key, value in given.items() if value is not None}
+        given = ("name", update.name), ("input", update.input), ("title", update.title)
+        changes = {key: value for key, value in given if value is not None}
         if changes and (found := self.announcements.get(update.id)):
             found[-1] = At(found[-1].seq, replace(found[-1].event, **changes))
 

@@ -5,12 +5,12 @@ An app may reformat a value, wrap it, add to it, and cut it if it says so. It ma
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
-from hetero_lab._util.values import dumps, parsed_or_text
+from hetero_lab._util.values import Object, as_object, dumps, parsed_or_text
 from hetero_lab.shown.text import shared_start
 from hetero_lab.wire.facts import Call
 
@@ -26,7 +26,10 @@ _FOR_THE_MODEL = re.compile(
     r"<([a-z]+(?:-[a-z]+)+|usage)>.{0,9999}?</\1>|^agentId: [^\n]*", re.S | re.M
 )
 _CUT_WORD = re.compile(r"truncat|omit|elid|\bsnip|省略|截断", re.I)
-_CUT_MARK = re.compile(rf"{_CUT_WORD.pattern}|…|\. \. \.|\bcut\b|\bmore\b", re.I)
+_CUT_MARK = re.compile(
+    rf"{_CUT_WORD.pattern}|…|\. \. \.|\b(cut|more|hidden|clipped)\b|\+ \d+ (lines?|char|bytes)",
+    re.I,
+)
 _JSON_SIGN = re.compile(r'":|"\}$|^\{"')
 _LONGEST_CUT_MARK = 300
 _LONGEST_DOTTED_MARK = 60
@@ -38,12 +41,13 @@ _OUTPUT_KEYS = ("output", "stdout")
 # Apps use these keys for things of their own.
 _OWN_KEYS = {*_LABELS, "", "id", "status", "name", "title", "text", "content", "error", "message"}
 _MOST_TRIED = 20
+_TELLING_KEYS = 4  # an object with these many keys, all as on the wire, is a copy
 _ASIDES = ("description",)
 
 
 class InputFault(NamedTuple):
     place: str
-    expected: Leaf
+    expected: Leaf | None
     found: Leaf | None  # None if it is missing
     is_minor: bool
 
@@ -126,12 +130,10 @@ def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled
     if content == text or (content and content == call.display) or not text.strip():
         return None
     wanted, got = plain(text), plain(content)
-    if (
-        isinstance(content, str)
-        and len(got) > len(wanted)
-        and not got.replace(wanted[:-1], "").strip()
-    ):
-        return "doubled" if wanted.strip() else None
+    if isinstance(content, str) and len(got) > len(wanted) and wanted.strip():
+        rests = got.replace(wanted[:-1], ""), content.replace(text.strip(), "")
+        if not all(map(str.strip, rests)):
+            return "doubled"
     wanted_forms = {wanted, plain(_FOR_THE_MODEL.sub("", text)), plain(_unpacked(text))}
     wanted_forms.add(plain(call.display))
     got_forms = {got, plain(_unpacked(content))}
@@ -142,20 +144,38 @@ def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled
     return "cut" if got in wanted else "changed"
 
 
-def copy_fault(call: Call, data: Any) -> InputFault | None:
+def copy_fault(call: Call, data: Sequence[Any]) -> InputFault | None:
     """A value that the app shows under one of the wire's own keys must be the wire's."""
+    data = [part for part in data if part and part not in call.details]
+    for part in data:
+        if isinstance(part, dict) and len(part) >= _TELLING_KEYS:
+            twins = [one for one in call.details if as_object(one).keys() == part.keys()]
+            if twins:
+                return _twin_fault(part, twins)
     known: dict[str, list[Leaf]] = {}
-    for key, values in _by_key([data], {}).items():
+    for key, values in _by_key(data, {}).items():
         for leaf in values:
             if leaf == call.result or leaf == "" or isinstance(leaf, bool):
                 continue
             if key in _OUTPUT_KEYS and call.result and result_fault(call, leaf) == "changed":
                 return InputFault(key, call.result, leaf, True)
             known = known or _by_key([call.input, call.details], {})
-            right = known.get(key, [leaf])
+            right = [value for value in known.get(key, ()) if value != ""] or [leaf]
             tried = (_is_same(_written(value), _written(leaf)) for value in right[:_MOST_TRIED])
             if leaf not in right and not any(tried):
                 return InputFault(key, right[-1], leaf, True)
+    return None
+
+
+def _twin_fault(shown: Object, twins: list[Object]) -> InputFault | None:
+    """The app passes one of the wire's objects on whole, so each value must be in some twin."""
+    given, versions = dict(leaves(shown)), [dict(leaves(twin)) for twin in twins[-_MOST_TRIED:]]
+    for place in {**versions[-1], **given}:
+        found, right = given.get(place), [version.get(place) for version in versions]
+        if found not in right and not (
+            isinstance(found, str) and any(isinstance(r, str) and _is_same(r, found) for r in right)
+        ):
+            return InputFault(".".join(map(str, place)), right[-1], found, True)
     return None
 
 

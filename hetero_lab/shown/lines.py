@@ -96,7 +96,7 @@ def _align_steps(match: Match, lines: dict[int, int]) -> None:
 def _align_ends(match: Match, lines: dict[int, int]) -> None:
     for turn, (seq, end) in pair_ends(match, turns_of(match.facts)).of_turn.items():
         terminal = turn.terminal
-        if terminal and end.outcome != "failed":
+        if terminal and end.outcome not in ("failed", "waiting"):
             lines[seq] = terminal.line
         elif terminal and terminal.text and quotes(end.message or "", terminal.text):
             is_error_line = any(error.line == terminal.first_said for error in match.facts.errors)

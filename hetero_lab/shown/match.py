@@ -1,5 +1,6 @@
 """One run's wire facts are paired with what the app showed of them."""
 
+import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from hetero_lab.shown.chat import At, Bubble, Chunks, Lane, Shown
 from hetero_lab.shown.events import Subagent, ToolCall, ToolResult
-from hetero_lab.shown.likeness import input_fault
+from hetero_lab.shown.likeness import carries, input_fault
 from hetero_lab.shown.text import TextMatch
 from hetero_lab.wire.facts import MAIN, Call, Facts, Incident, Passage, Step, Voice
 
@@ -17,7 +18,9 @@ _VOICES: tuple[Voice, ...] = ("text", "reasoning")
 _TELLING_START = 20
 _TELLING_LENGTH = 4  # shorter chunks occur in any scope by chance
 _CALLS_SEARCHED = 16
-_LONGEST_PREFIX = 80  # that an app may put before an id
+_OWNERS_SEARCHED = 64
+_LONGEST_ID = 200
+_SEPARATOR = re.compile(r"[\W_]")
 _SEQ = itemgetter(0)
 
 
@@ -106,7 +109,11 @@ class Match:
         for call_id, ((seq, event), *_) in self.shown.announcements.items():
             if call_id not in self.call_of:
                 marks[self.scope_of(event.scope)].append(Mark(seq, None))
-        return {scope: sorted(found, key=_SEQ) for scope, found in marks.items()}
+        # What one event shows at once is in the wire's order.
+        return {
+            scope: sorted(found, key=lambda m: (m.seq, m.content.line if m.content else 0))
+            for scope, found in marks.items()
+        }
 
     def _join_calls(self) -> None:
         announcements, results = self.shown.announcements, self.shown.results
@@ -129,33 +136,43 @@ class Match:
                 self.joined[call] = Joined(
                     call_id, announced[at : None if is_last else at + 1], own
                 )
-        items = self.facts.other_items
-        for call_id in announcements.keys() - self.call_of.keys():
-            own_parts = (call_id[at:] for at in range(min(len(call_id), _LONGEST_PREFIX)))
-            if item := next(filter(None, map(items.get, own_parts)), None):
+        unknown = [call_id for call_id in announcements if call_id not in self.call_of]
+        for call_id in unknown:
+            if item := next(filter(None, map(self.facts.other_items.get, ids_in(call_id))), None):
                 self.item_of[call_id] = item
-        if len(announcements.keys() - self.call_of.keys()) > len(self.item_of):
-            self._join_renamed_calls()
+        if len(unknown) > len(self.item_of):
+            self._join_renamed_calls([key for key in unknown if key not in self.item_of])
 
-    def _join_renamed_calls(self) -> None:
+    def _join_renamed_calls(self, own_ids: list[str]) -> None:
         """An app may give calls ids of its own, if it uses them for the results too."""
-        unshown = [call for call in self.calls if call.id not in self.call_of]
-        for call_id, announced in self.shown.announcements.items():
-            if call_id in self.call_of or call_id in self.item_of:
-                continue
-            given, nearby = announced[0].event.input, unshown[:_CALLS_SEARCHED]
-            named = [call for call in nearby if call.id in call_id]
-            alike = (call for call in nearby if call.input and not input_fault(call.input, given))
-            if call := max(named, key=lambda c: len(c.id)) if named else next(alike, None):
-                unshown.remove(call)
-                self.call_of[call_id] = call
-                self.joined[call] = Joined(call_id, announced, self.shown.results.get(call_id, []))
+        renames_all = not self.call_of
+        unshown: dict[bool, list[Call]] = {True: [], False: []}  # the main agent's, and all others
+        for call in self.calls:
+            if call.id not in self.call_of:
+                unshown[call.step.scope == MAIN].append(call)
+        reached = {True: 0, False: 0}
+        for call_id in own_ids:
+            announced = self.shown.announcements[call_id]
+            results = self.shown.results.get(call_id, [])
+            event, nearby = announced[0].event, []
+            for is_main in (event.scope == MAIN, event.scope != MAIN):
+                calls, at = unshown[is_main], reached[is_main]
+                nearby += (
+                    calls[at : at + _CALLS_SEARCHED] + calls[max(at - _CALLS_SEARCHED, 0) : at]
+                )
+            output = results[-1].event.content if results else None
+            if found := next(_likest(nearby, event, output, renames_all), None):
+                is_main = found.step.scope == MAIN
+                at = unshown[is_main].index(found, max(reached[is_main] - _CALLS_SEARCHED, 0))
+                del unshown[is_main][at]
+                reached[is_main], self.call_of[call_id] = at, found
+                self.joined[found] = Joined(call_id, announced, results)
 
     def _pair_scopes(self) -> dict[str, str]:
         """A thread that is shown in place of its call may have a name of the app's own."""
         pairs = {joined.id: call.id for call, joined in self.joined.items() if joined.id != call.id}
         threads = [thread.scope for _, thread in self.shown.all(Subagent) if thread.stands_for_call]
-        unnamed = dict.fromkeys(scope for scope in threads if scope not in self.facts.calls)
+        unnamed = dict.fromkeys(s for s in threads if s not in self.facts.calls and s not in pairs)
         if not unnamed:
             return pairs
         for call, joined in self.joined.items():
@@ -186,14 +203,17 @@ class Match:
         )
 
     def _anchors(self, scope: str, voice: Voice) -> Iterator[tuple[int, int]]:
-        bubbles = {b.message_id: b.seq for b in reversed(self.lane(scope).bubbles) if b.message_id}
+        lane = self.lane(scope)
+        bubbles = {b.message_id: b.seq for b in reversed(lane.bubbles) if b.message_id}
+        with_text = set(lane.chunks[voice].seqs)  # which may be from before the call or after it
         passed, step, reached = 0, None, -2
         for content in self.content[scope]:
             seqs = []
             if content.step is not step and (step := content.step).message_id in bubbles:
                 seqs.append(bubbles[step.message_id])
             announced = self.announced(content) if isinstance(content, Call) else None
-            if announced and self.scope_of(announced.event.scope) == scope:
+            is_here = announced and self.scope_of(announced.event.scope) == scope
+            if announced and is_here and announced.seq not in with_text:
                 seqs.append(announced.seq)
             for seq in seqs:
                 if seq > reached:
@@ -227,9 +247,27 @@ class Match:
                     moved.setdefault(home.step.scope, []).append((seq, chunk))
             for target, arriving in moved.items():
                 stays = self.texts[target, voice].chunks if target != scope else Chunks()
-                merged = sorted([*zip(stays.seqs, stays.texts, strict=True), *arriving])
+                merged = sorted([*zip(stays.seqs, stays.texts, strict=True), *arriving], key=_SEQ)
                 chunks = Chunks([chunk for _, chunk in merged], [seq for seq, _ in merged])
                 self.texts[target, voice] = self._match_text(target, voice, chunks)
+
+
+def ids_in(own_id: str) -> list[str]:
+    """An app may put words of its own before or after an id of the wire. The longest is first."""
+    cuts = [found.start() for found in _SEPARATOR.finditer(own_id[:_LONGEST_ID])]
+    parts = [own_id, *(own_id[at + 1 :] for at in cuts), *(own_id[:at] for at in cuts)]
+    return sorted(parts, key=len, reverse=True)
+
+
+def _likest(calls: list[Call], event: ToolCall, output: object, may_guess: bool) -> Iterator[Call]:
+    """The calls that an event with an id of the app's may show, the likeliest first."""
+    yield from sorted((c for c in calls if c.id in event.id), key=lambda call: -len(call.id))
+    yield from (call for call in calls if call.input and call.input == event.input)
+    calls = sorted(calls, key=lambda call: call.name != event.name)
+    yield from (call for call in calls if call.input and not input_fault(call.input, event.input))
+    if may_guess and not event.is_notice:
+        yield from (call for call in calls if call.result.strip() and carries(output, call.result))
+        yield from (call for call in calls if call.name == event.name or not call.input)
 
 
 def facts_from_events(shown: Shown, lines: Sequence[int | None]) -> Facts:
@@ -245,10 +283,11 @@ def facts_from_events(shown: Shown, lines: Sequence[int | None]) -> Facts:
 
 def take_owner(calls: list[Call], content: str) -> Call | None:
     """Remove and return the call that a result without a usable id most likely answers."""
+    nearby = calls[:_OWNERS_SEARCHED]
     # Adapters word for themselves what is not text on the wire.
-    reworded = [call for call in calls if call.result_summary[:1] in ("", "[")]
+    reworded = [call for call in nearby if call.result_summary[:1] in ("", "[")]
     for length in (None, _TELLING_START):
-        starts = ((call, call.result_summary[:length]) for call in calls)
+        starts = ((call, call.result_summary[:length]) for call in nearby)
         if owner := next((c for c, start in starts if start and content.startswith(start)), None):
             break
     if owner := owner or next(iter(reworded), None):

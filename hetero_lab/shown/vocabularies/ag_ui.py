@@ -49,11 +49,13 @@ class AgUi(Vocabulary):
         self._scopes: dict[str | None, str] = {None: MAIN}  # by subagentRunId
         self._known: set[str | None] = set()  # the messages of earlier runs
         self._texts: dict[str | None, list[str]] = {}  # of this run's messages
+        self._streams_reasoning = False  # else only snapshots show it
         self._open: set[str | None] = set()
         self._latest: dict[str, str | None] = {}  # a chunk need not repeat its id
         self._arguments: dict[str, list[str]] = {}  # of the calls whose input is still open
         self._calls: set[str] = set()
         self._results: set[str] = set()
+        self._outcome: shown.Outcome = "completed"  # of the last run
 
     @classmethod
     def speaks(cls, event: Object) -> bool:
@@ -84,16 +86,19 @@ class AgUi(Vocabulary):
             yield shown.Subagent(scope, as_text(event.get("description")), stands_for_call=True)
         elif kind == "RUN_STARTED":
             self._known.update(self._texts)
-            self._texts, self._calls, self._results = {}, set(), set()
+            self._texts = {}
+            if self._outcome != "waiting":  # else this run goes on with the same calls
+                self._calls, self._results = set(), set()
             yield shown.MessageStart()
         elif kind in ("RUN_FINISHED", "RUN_ERROR"):
             yield from self._inputs(*self._arguments)
             yield from _usage(objects_in(event.get("usage")))
             if kind == "RUN_ERROR":
-                yield shown.TurnEnd("failed", as_text(event.get("message")))
+                self._outcome = "failed"
             else:
                 outcome = as_object(event.get("outcome")).get("type") or event.get("outcome")
-                yield shown.TurnEnd(_OUTCOMES.get(as_text(outcome), "completed"))
+                self._outcome = _OUTCOMES.get(as_text(outcome), "completed")
+            yield shown.TurnEnd(self._outcome, as_text(event.get("message")))
 
     def _scope(self, event: Object) -> str:
         run = as_text(event.get("subagentRunId"))
@@ -112,6 +117,7 @@ class AgUi(Vocabulary):
             self._open.add(message_id)
         # The client refuses content of a message that is not open.
         if (text := as_text(event.get("delta"))) and message_id in self._open:
+            self._streams_reasoning |= voice == "reasoning"
             if voice == "text":
                 self._texts.setdefault(message_id, []).append(text)
             yield shown.Text(text, voice, self._scope(event), message_id, part=message_id)
@@ -155,9 +161,12 @@ class AgUi(Vocabulary):
             call_id = as_text(message.get("toolCallId"))
             if message.get("role") == "tool" and call_id and call_id not in self._results:
                 yield self._result(call_id, message, message.get("error"))
+            text = as_text(message.get("content")) or ""
+            if message.get("role") == "reasoning" and not self._streams_reasoning:
+                self._texts[message_id] = [text]
+                yield shown.Text(text, "reasoning", scope, replaces=True, part=message_id)
             if message.get("role") != "assistant":
                 continue
-            text = as_text(message.get("content")) or ""
             if "".join(text.split()) != "".join("".join(self._texts.get(message_id, ())).split()):
                 self._texts[message_id] = [text]
                 yield shown.Text(text, "text", scope, message_id, replaces=True, part=message_id)

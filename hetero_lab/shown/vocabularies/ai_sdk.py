@@ -73,8 +73,9 @@ class AiSdk(Vocabulary):
                 self._parts[key] = next(self._part_numbers)
             elif stage == "end":
                 self._parts.pop(key, None)
-            # The client refuses a delta of a part that is not open.
-            elif (text := as_text(event.get("delta"))) and key in self._parts:
+            elif stage == "delta" and key not in self._parts:
+                yield _refused(kind, f"{family}-start")
+            elif stage == "delta" and (text := as_text(event.get("delta"))):
                 yield shown.Text(text, voice, _scope(event), part=self._parts[key])
         elif family == "tool":
             yield from self._tool(stage, event)
@@ -108,6 +109,8 @@ class AiSdk(Vocabulary):
             ):
                 yield shown.Flaw(f"The input deltas of {call_id} do not add up to JSON.", "deltas")
         elif stage == "input-delta":
+            if call_id not in self._calls:
+                yield _refused("tool-input-delta", "tool-input-start")
             self._inputs.setdefault(call_id, []).append(as_text(event.get("inputTextDelta")) or "")
         elif stage == "approval-request":
             self._awaited.add(call_id)
@@ -131,6 +134,10 @@ class AiSdk(Vocabulary):
         outcome = _OUTCOMES.get(reason, "waiting" if self._awaited else "completed")
         causes: list[Ending] = ["refused"] if reason == "content-filter" else []
         return shown.TurnEnd(outcome, None, reason, causes)
+
+
+def _refused(kind: str, opening: str) -> shown.Flaw:
+    return shown.Flaw(f"The client refuses a {kind} that has no open {opening}.", "not open")
 
 
 def _scope(event: Object) -> str:

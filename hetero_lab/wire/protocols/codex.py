@@ -94,8 +94,7 @@ class ItemReader(WireReader):
         "tool-call-invented": "Reasoning and error items are not tools. List the item types that "
         "are, instead of those that are not.",
         "tool-outcome-wrong": "Read both the item's status and its exit code.",
-        "ending-wrong": "An error line can be followed by success (Reconnecting...). Only the "
-        "turn's last event says how it ended.",
+        "ending-wrong": "Only the turn's last event says how it ended.",
     }
 
     def __init__(self, session: Session, earlier: WireReader | None = None) -> None:
