@@ -502,6 +502,14 @@ def test_a_command_is_not_a_change_of_files_under_any_name(judge):
     assert (rename("Bash"), rename("Write")) == ([], ["tool-call-wrong"])
 
 
+def test_two_subagents_in_one_thread_are_one_finding(judge):
+    events = unified_events("subagents-parallel")
+    first, *others = (e["data"]["subagent"] for e in events if "subagent" in e["data"])
+    for scope in others:
+        scope["parentToolCallId"] = first["parentToolCallId"]
+    assert [code for code, _ in errors(judge("subagents-parallel", events))] == ["subagent-leak"]
+
+
 def test_a_hint_is_about_its_own_cause(judge):
     found = hl.load(sample("codex-disconnect-recovered")).findings.filter(code="ending-wrong")
     assert found["hint"].item().count("followed by success") == 1

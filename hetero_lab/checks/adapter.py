@@ -118,8 +118,8 @@ def _garbled(facts: Facts) -> str:
 
 
 def _comparison(evidence: Evidence, findings: list[Finding], uncompared: str | None) -> Comparison:
-    hinted = _with_hints(folded(findings), evidence)
-    return Comparison(evidence.match, evidence.lines, list(hinted), findings, uncompared)
+    hinted = list(_with_hints(folded(findings), evidence)) if findings else []
+    return Comparison(evidence.match, evidence.lines, hinted, findings, uncompared)
 
 
 def _with_hints(findings: Iterable[Finding], evidence: Evidence) -> Iterator[Finding]:

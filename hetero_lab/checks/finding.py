@@ -28,6 +28,7 @@ class Finding(NamedTuple):
     cause: str = ""
     expected: Any = None  # what the layer to the left says, as JSON data
     found: Any = None  # what this layer has instead
+    also: tuple[int | None, ...] = ()  # the lines of the like findings that are folded into it
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ def folded(findings: Iterable[Finding]) -> Iterator[Finding]:
         else:
             first = min(like, key=lambda finding: finding.line or 0)
             lines = sorted({finding.line or 0 for finding in like})
-            yield first._replace(message=first.message + also_at(lines))
+            also = tuple(finding.line for finding in like if finding is not first)
+            yield first._replace(message=first.message + also_at(lines), also=also)
 
 
 def has_general_hint(finding: Finding) -> bool:

@@ -121,13 +121,17 @@ def _kept(shown: Todos | None, deleted: set[str]) -> str | None:
 def _fault(shown: Todos | None, wanted: Sequence[Todo], call: Call | None) -> str | None:
     if shown is None:
         return "shows no todo list"
-    items = {(text.strip(), status) for text, status in shown.items}
     is_long = call and not call.todos_are_whole and len(wanted) > _LONG_LIST
+    # New items are at the end, so a long list is read backwards, and only as far as needed.
+    unread = reversed(shown.items)
+    items: set[tuple[str, str | None]] = set()
     for todo in call.changed_todos if call and is_long else wanted:
         statuses = ("pending", "in_progress") if todo.status == "open" else (todo.status,)
-        pairs = ((label.strip(), status) for label in todo.labels for status in statuses)
-        if todo.labels and items.isdisjoint(pairs):
-            return f"does not show {excerpt(todo.labels[0])} as {todo.status.replace('_', ' ')}"
+        pairs = {(label.strip(), status) for label in todo.labels for status in statuses}
+        while pairs and pairs.isdisjoint(items):
+            if (item := next(unread, None)) is None:
+                return f"does not show {excerpt(todo.labels[0])} as {todo.status.replace('_', ' ')}"
+            items.add((item[0].strip(), item[1]))
     if call and not call.todos_are_whole and len(shown.items) >= len(wanted):
         # Earlier runs may have added the others.
         gone = set(call.deleted_todos)

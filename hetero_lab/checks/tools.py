@@ -351,7 +351,9 @@ def tool_details_wrong(evidence: Evidence) -> Iterator[Finding]:
             else None
         )
         result = results[-1].event if results and call.result_line else ToolResult(call.id)
-        data = (given, result.details, None if isinstance(result.content, str) else result.content)
+        # A list that calls build up holds the values of earlier calls, and has its own check.
+        details = result.details if call.todos_are_whole else None
+        data = (given, details, None if isinstance(result.content, str) else result.content)
         if any(data) and not call.is_optional and (fault := copy_fault(call, data)):
             yield TOOL_RESULT_WRONG.at(
                 call.result_line or call.line,
@@ -398,11 +400,12 @@ def tool_unclosed(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.expresses("tool_ends") or not evidence.run.is_finished:
         return
     match = evidence.match
+    leaked = {leak.content for leak in match.misplaced}  # their ends leak with them
     ends = {
         end.id: seq
         for seq, end in match.shown.all(ToolEnd)
-        if end.id in match.call_of
-        and match.scope_of(end.scope) in (MAIN, match.call_of[end.id].step.scope)
+        if (call := match.call_of.get(end.id))
+        and (call in leaked or match.scope_of(end.scope) in (MAIN, call.step.scope))
     }
     for call, joined in evidence.shown_calls():
         if not joined.announcements or ends.get(joined.id, -1) > joined.announcements[0].seq:

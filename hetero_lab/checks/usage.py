@@ -24,6 +24,8 @@ USAGE_LOST = Code(
     "Pass on the usage of each model message.",
 )
 
+Part = tuple[str, int | None, list[int | None]]  # its name, its shown count, and the right ones
+
 
 def check_usage(evidence: Evidence) -> Iterator[Finding]:
     match = evidence.match
@@ -164,10 +166,11 @@ def _check_totals(
             yield USAGE_LOST.at(wanted[0].line, message, cause="step", expected=wanted[0][1:3])
 
 
-def _parts(shown: events.Usage, truth: Usage) -> list[tuple[str, int | None, list[int | None]]]:
-    """Each part's name, its shown count, and the counts that are right for it."""
+def _parts(shown: events.Usage, truth: Usage) -> list[Part]:
     inputs, outputs, cached, written = truth[1:5]
-    uncached = [None] if inputs is None else [inputs - (cached or 0) - w for w in (written or 0, 0)]
+    uncached: list[int | None] = [None]
+    if inputs is not None and cached is not None:
+        uncached = [inputs - cached - (written or 0), inputs - cached]
     both = None if inputs is None or outputs is None else inputs + outputs
     if both is None and shown.input_tokens is not None and shown.output_tokens is not None:
         both = shown.input_tokens + shown.output_tokens
@@ -178,12 +181,16 @@ def _parts(shown: events.Usage, truth: Usage) -> list[tuple[str, int | None, lis
         ("cached", shown.cached_tokens, [cached]),
         ("cache write", shown.cache_write_tokens, [written]),
         ("reasoning", shown.reasoning_tokens, [truth.reasoning_tokens]),
-        ("uncached", shown.uncached_tokens, [None] if cached is None else list(uncached)),
+        ("uncached", shown.uncached_tokens, uncached),
     ]
 
 
 def _difference(shown: events.Usage, truth: Usage) -> tuple[str, int, int] | None:
-    for name, count, right in _parts(shown, truth):
+    return _first_wrong(_parts(shown, truth))
+
+
+def _first_wrong(parts: list[Part]) -> tuple[str, int, int] | None:
+    for name, count, right in parts:
         if count is not None and right[0] is not None and count not in right:
             return name, count, right[0]
     return None
@@ -192,7 +199,8 @@ def _difference(shown: events.Usage, truth: Usage) -> tuple[str, int, int] | Non
 def _compared(
     shown: events.Usage, truth: Usage, subject: str, of: str, note: str = ""
 ) -> Iterator[Finding]:
-    if difference := _difference(shown, truth):
+    parts = _parts(shown, truth)
+    if difference := _first_wrong(parts):
         name, count, right = difference
         message = (
             f"{subject}, {count} {name} tokens are reported where the wire says {right}.{note}"
@@ -207,8 +215,8 @@ def _compared(
         )
     elif shown.of == "message":
         # Few apps show the last three parts.
-        for name, given, (true, *_) in _parts(shown, truth)[:-3]:
-            if given is None and true:
+        for name, given, counts in parts[:-3]:
+            if given is None and (true := counts[0]):
                 message = f"{subject}, the count of {true} {name} tokens is not shown."
                 yield USAGE_LOST.at(truth.line, message, cause=name, expected=true)
                 return

@@ -74,6 +74,7 @@ class LobeHub(Vocabulary):
         elif transport or agent not in _CLAUDE_FAMILY:
             self.expresses -= {"subagents", "ids", "wake_ups"}
         self._listed: dict[tuple[str, str | None], list[Any]] = {}  # by scope and message
+        self._todo_list: tuple[list[Any], list[Any]] = [], []  # the last, as sent and as shown
         self._threads: set[str] = set()
         self._snapshots: dict[str, int] = {}  # of each call that has been listed
         self._has_ended = False
@@ -109,13 +110,10 @@ class LobeHub(Vocabulary):
             # The row's content is a string: anything else shows as nothing, or as "[object]".
             content, failed = as_text(data.get("content")), truthy(data.get("isError"))
             result = shown.ToolResult(call_id, content, failed, scope, data.get("pluginState"))
-            return (result, *_todos(data, call_id))
+            return (result, *self._todos(data, call_id))
         if kind == "tool_start":
-            return (
-                shown.ToolUpdate(
-                    call_id or as_text(as_object(data.get("toolCalling")).get("id")) or ""
-                ),
-            )
+            named = data.get("toolCallId") or as_object(data.get("toolCalling")).get("id")
+            return (shown.ToolUpdate(as_text(named) or ""),)
         if kind == "tool_end":
             return (shown.ToolEnd(call_id, not truthy(data.get("isSuccess")), scope),)
         if kind == "step_complete":
@@ -204,7 +202,22 @@ class LobeHub(Vocabulary):
         if number <= self._snapshots[call_id]:
             return ()
         self._snapshots[call_id] = number
-        return _todos(data, call_id)
+        return self._todos(data, call_id)
+
+    def _todos(self, data: Object, call_id: str) -> tuple[shown.Todos, ...]:
+        """Each update repeats the whole list, so only what is added to it is read."""
+        state = as_object(data.get("pluginState")).get("todos")
+        if state is None:
+            return ()
+        listed, (before, items) = as_list(as_object(state).get("items")), self._todo_list
+        if listed[: len(before)] != before:
+            before, items = [], []
+        items = items + [
+            (as_text(item.get("text")) or "", _TODO_STATUSES.get(as_text(item.get("status"))))
+            for item in objects_in(listed[len(before) :])
+        ]
+        self._todo_list = listed, items
+        return (shown.Todos(items, call_id),)
 
     def _failure(self, data: Object) -> Iterator[shown.ShownEvent]:
         code, message = as_text(data.get("code")), as_text(data.get("message")) or ""
@@ -229,17 +242,6 @@ def _scope(data: Object) -> str:
 
 def _ids(listed: list[Any]) -> set[str]:
     return set(filter(None, (as_text(payload.get("id")) for payload in objects_in(listed))))
-
-
-def _todos(data: Object, call_id: str) -> tuple[shown.Todos, ...]:
-    state = as_object(data.get("pluginState")).get("todos")
-    if state is None:
-        return ()
-    items = [
-        (as_text(item.get("text")) or "", _TODO_STATUSES.get(as_text(item.get("status"))))
-        for item in objects_in(as_object(state).get("items"))
-    ]
-    return (shown.Todos(items, call_id),)
 
 
 def _metadata(data: Object, scope: str) -> Iterator[shown.ShownEvent]:

@@ -112,28 +112,29 @@ class Shown:
         self._read = len(self.events)
 
     def _add(self, seq: int, said: ShownEvent) -> None:
-        if isinstance(said, Text):
+        if type(said) is Text:
             self._say(seq, said)
-        elif isinstance(said, ToolCall):
+        elif type(said) is ToolCall:
             bubble = self._enter(seq, said.scope, said.message_id).bubbles[-1]
             if said.id in bubble.call_ids:
                 self._update(said)
             else:
                 bubble.call_ids.add(said.id)
                 self.announcements.setdefault(said.id, []).append(At(seq, said))
-        elif isinstance(said, ToolResult):
+        elif type(said) is ToolResult:
             self.results.setdefault(said.id, []).append(At(seq, said))
         else:
-            self._others[type(said)].append(At(seq, said))
-            if isinstance(said, MessageStart):
+            at: At[Any] = At(seq, said)
+            self._others[type(said)].append(at)
+            if type(said) is MessageStart:
                 self._start(seq, said)
-            elif isinstance(said, ToolUpdate):
+            elif type(said) is ToolUpdate:
                 self._update(said)
-            elif isinstance(said, Usage) and said.of == "message" and said.scope in self.lanes:
-                self.lanes[said.scope].bubbles[-1].usage = At(seq, said)
-            elif isinstance(said, TurnEnd):  # the next turn may use the same ids
+            elif type(said) is Usage and said.of == "message" and said.scope in self.lanes:
+                self.lanes[said.scope].bubbles[-1].usage = at
+            elif type(said) is TurnEnd:  # the next turn may use the same ids
                 self.lanes[MAIN].bubbles[-1].call_ids = set()
-            elif isinstance(said, Withdrawal) and (own := self.lanes.get(said.scope)):
+            elif type(said) is Withdrawal and (own := self.lanes.get(said.scope)):
                 self._parts.clear()
                 for chunks in own.chunks.values():
                     first = bisect_right(chunks.seqs, own.bubbles[-1].seq - 1)
@@ -162,9 +163,10 @@ class Shown:
         chunks.seqs.append(seq)
 
     def _update(self, update: ToolCall | ToolUpdate) -> None:
-        given = ("name", update.name), ("input", update.input), ("title", update.title)
-        changes = {key: value for key, value in given if value is not None}
-        if changes and (found := self.announcements.get(update.id)):
+        is_news = not (update.name is update.input is update.title is None)
+        if is_news and (found := self.announcements.get(update.id)):
+            given = {"name": update.name, "input": update.input, "title": update.title}
+            changes = {key: value for key, value in given.items() if value is not None}
             found[-1] = At(found[-1].seq, replace(found[-1].event, **changes))
 
     def _start(self, seq: int, start: MessageStart) -> None:

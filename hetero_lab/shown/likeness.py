@@ -59,7 +59,7 @@ def leaves(value: Any) -> Iterator[tuple[Place, Leaf]]:
         place, value = pending.pop()
         if isinstance(value, dict):
             pending += [((*place, key), inner) for key, inner in reversed(value.items())]
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             pending += [((*place, at), value[at]) for at in reversed(range(len(value)))]
         elif value is not None:
             yield place, value
@@ -183,7 +183,7 @@ def _by_key(value: Any, found: dict[str, list[Leaf]], key: str = "") -> dict[str
     """`exit_code` and `exitCode` count as one key."""
     is_object = isinstance(value, dict)
     for name, inner in value.items() if is_object else zip(repeat(key), value):
-        if isinstance(inner, dict | list | tuple):
+        if isinstance(inner, (dict, list, tuple)):
             _by_key(inner, found, name)
         elif inner is not None and name not in _OWN_KEYS:
             found.setdefault(name.replace("_", "").lower(), []).append(inner)

@@ -52,7 +52,8 @@ class TextMatch:
         They are needed only when something is wrong: sessions repeat their sentences, so text
         alone would blame the wrong passage.
         """
-        self._walk(passages, 0, len(self.text), give_up=True)
+        if passages or self.text:
+            self._walk(passages, 0, len(self.text), give_up=True)
         if self.mismatches:
             self.spans, self.mismatches = [], []
             cuts = [(index, self._offset_of(seq)) for index, seq in anchors()]

@@ -108,7 +108,7 @@ def _call(call: acp.CallState, is_new: bool) -> Iterator[shown.ShownEvent]:
         yield shown.ToolUpdate(call.id, call.name, call.input, call.title)
     if call.has_ended:
         # Clients draw `content`. A diff or an image stands for the result, whatever its text.
-        text = "".join(call.terminal) or acp.text_of(call.content) or call.output
+        text = "".join(call.terminal) or call.display or call.output
         is_drawn = bool(call.attachments) or call.kind == "edit"
         content = text or call.raw_output
         yield shown.ToolResult(
