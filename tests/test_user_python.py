@@ -281,23 +281,22 @@ def test_a_command_that_prints_for_ever_is_stopped(monkeypatch, tmp_path, pause)
 
 
 PEAK = """
-import resource, sys, hetero_lab as hl
+import sys, tracemalloc, polars, hetero_lab as hl
 from hetero_lab.adapters.builtin import ClaudeCodeAdapter
+tracemalloc.start()
 traces = hl.load(sys.argv[1], adapter=ClaudeCodeAdapter)
 print(traces.sessions["verdict"].item(), traces.adapted["data"].str.len_bytes().sum())
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-print(peak if sys.platform == "linux" else peak // 1024)
+print(tracemalloc.get_traced_memory()[1])
 """
 
 
-@pytest.mark.skipif(os.name == "nt", reason="asks the system for the peak memory")
 def test_many_calls_in_one_step_do_not_take_quadratic_memory(tmp_path):
     ids = [f"toolu_{n}" for n in range(1500)]
     calls = [assistant("m1", tool_use(id, command=f"echo {id}")) for id in ids]
     lines = [init(), *calls, *map(tool_result, ids), assistant("m2", "done"), result()]
     command = [sys.executable, "-c", PEAK, write_lines(tmp_path / "t.jsonl", lines)]
-    verdict, size, kilobytes = subprocess.check_output(command, text=True).split()
-    assert verdict == "holds" and int(size) < 10e6 and int(kilobytes) < 300_000
+    verdict, size, peak = subprocess.check_output(command, text=True).split()
+    assert verdict == "holds" and int(size) < 10e6 and int(peak) < 100e6
 
 
 def test_the_adapter_runs_once_for_all_frames_until_a_reload():
@@ -332,7 +331,7 @@ class Mine(ClaudeCodeAdapter):
 
 @pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
 def test_workers_run_the_named_adapter_and_import_nothing_else_from_the_folder(tmp_path):
-    for n in range(1500):
+    for n in range(1100):  # enough for workers to be used
         write_lines(tmp_path / f"traces/{n}.jsonl", [init(), assistant("m", "Hi"), result("Hi")])
     (tmp_path / "app").mkdir()
     (tmp_path / "app/mine.py").write_text(IN_WORKERS)
@@ -342,8 +341,8 @@ def test_workers_run_the_named_adapter_and_import_nothing_else_from_the_folder(t
     command = [*program, "check", "traces", "--adapter", "app/mine.py"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     processes = (tmp_path / "runs").read_text().split()
-    assert "all hold 1,500" in run.stdout
-    assert len(processes) == 1500 and len(set(processes)) > 1
+    assert "all hold 1,100" in run.stdout
+    assert len(processes) == 1100 and len(set(processes)) > 1
     assert not (tmp_path / "imported").exists()
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from hetero_lab._util.errors import TraceError, UnreadableError
@@ -30,6 +30,8 @@ from hetero_lab.wire.kinds import command_in
 _SNIPPET = 24
 _LEAST_SHARE = 0.6
 _UNIQUE_ID_LENGTH = 16  # short ids, such as item_0, recur in every run
+_MOST_COMPARISONS = 20_000  # beyond this, a run is tried only if it shares a clue with the part
+_PARTS_ASKED = 20  # to break a tie
 _CONTENT = (shown.Text, shown.ToolCall)
 
 ONLY_LOBEHUB_HAS_ROWS = (
@@ -178,45 +180,51 @@ class _Candidate:
 
 
 class _Runs:
-    """The loaded runs are indexed, so that a dump of many need not be compared with each."""
+    """The loaded runs are indexed, so that many parts need not each be compared with them all."""
 
-    def __init__(self, runs: Iterable[tuple[RunKey, _Candidate]]) -> None:
+    def __init__(self, runs: Iterable[tuple[RunKey, _Candidate]], parts: int) -> None:
         self.all = dict(runs)
-        self._with: dict[str, list[RunKey]] = {}
+        self._are_many = parts * len(self.all) > _MOST_COMPARISONS
+        self._silent = [key for key, run in self.all.items() if run.is_silent]
+        self._with: dict[str | None, list[RunKey]] = {}
         for key, run in self.all.items():
-            for sign in {*run.ids, *run.commands, *run.text_ends, run.cli_session or ""}:
+            for sign in {*run.ids, *run.commands, *run.text_ends, run.cli_session}:
                 self._with.setdefault(sign, []).append(key)
 
-    def fit(self, key: RunKey, clues: _Clues) -> _Fit | None:
-        return self.all[key].fit(clues) if key in self.all else None
+    def fits(self, clues: _Clues, *groups: Iterable[RunKey]) -> dict[RunKey, _Fit]:
+        keys = sorted(self.all.keys() & chain(*groups))
+        return {key: fit for key in keys if (fit := self.all[key].fit(clues))}
 
-    def fits(self, clues: _Clues, keys: Iterable[RunKey] | None = None) -> dict[RunKey, _Fit]:
-        tried = self.all if keys is None else sorted(set(keys))
-        return {key: fit for key in tried if (fit := self.all[key].fit(clues))}
-
-    def best_fits(self, clues: _Clues) -> dict[RunKey, _Fit]:
-        """Shared ids outrank all else. Next comes a run that agrees with every clue, and such
-        a run is among those that have the rarest one."""
-        ids = _unique(clues.call_ids | clues.message_ids)
-        if fits := self.fits(clues, (key for id in ids for key in self._with.get(id, ()))):
+    def best_fits(self, clues: _Clues, likely: Iterable[RunKey] = ()) -> dict[RunKey, _Fit]:
+        """Shared ids outrank all else, and next comes a run that agrees with every clue."""
+        if fits := self.fits(clues, *self._having(_unique(clues.call_ids | clues.message_ids))):
             return fits
-        sessions = self._with.keys() & clues.cli_sessions
-        signs = sorted({*clues.commands.values(), *_ends_of(clues.texts), *sessions})
-        fits = self.fits(clues, min(filter(None, map(self._with.get, signs)), key=len, default=[]))
-        full = len(clues.commands) + len(clues.texts) + 2 * bool(sessions)
-        if any(fit.balance >= full and not fit.is_doubtful for fit in fits.values()):
-            return fits
-        return self.fits(clues)
+        sessions = self._having(clues.cli_sessions)
+        ends = _ends_of(clues.texts | clues.errors)
+        groups = sessions + self._having({*clues.commands.values(), *ends})
+        full = len(clues.commands) + len(clues.texts) + len(clues.errors) + 2 * bool(sessions)
+        for keys in (likely, min(groups, key=len, default=[])) if full else ():
+            fits = self.fits(clues, keys)
+            if any(fit.balance == full and not fit.is_doubtful for fit in fits.values()):
+                return fits
+        if not self._are_many:  # a text that is damaged at both ends can still be found
+            return self.fits(clues, self.all)
+        return self.fits(clues, *groups, () if clues.texts or clues.commands else self._silent)
+
+    def _having(self, signs: Iterable[str]) -> list[list[RunKey]]:
+        return [self._with[sign] for sign in sorted(signs) if sign in self._with]
 
 
-@dataclass
-class _Part:
+class _Part(NamedTuple):
     """A stretch of a dump, such as one response body, belongs to one run."""
 
     seqs: range
     clues: _Clues
     has_opening: bool  # it starts as the dump does
-    claims: dict[RunKey, _Fit]  # the runs that it tells of
+
+    def claims(self, runs: _Runs, likely: Iterable[RunKey] = ()) -> dict[RunKey, _Fit]:
+        fits = runs.best_fits(self.clues, likely)
+        return {key: fit for key, fit in fits.items() if fit.is_telling}
 
 
 @bulk_work()
@@ -229,11 +237,11 @@ def attach_app_output(setup: Setup, sessions: Sequence[Session], options: LoadOp
             raise TraceError(ONLY_LOBEHUB_HAS_ROWS)
         setup.adapter = AdapterSource()  # the other sessions are not LobeHub's either
     exported = read_export(export_path) if export_path else []
-    runs = _Runs(_candidates(sessions, setup))
+    parts = list(_parts_of(dump)) if dump else []
+    runs = _Runs(_candidates(sessions, setup), max(len(parts), len(exported)))
     loaded = sessions[0].name if len(sessions) == 1 else f"any of the {len(sessions)} sessions"
     refusal = f"belongs to another run: its ids and texts are not those of {loaded}"
     if dump and dump_path:
-        parts = list(_parts_of(dump, runs))
         if not (first := _first_owner(parts, runs, dump_path, len(sessions))):
             raise TraceError(f"{dump_path}: this dump {refusal}")
         setup.dumps = _split(dump, parts, first, runs, dump_path)
@@ -273,7 +281,7 @@ def refuse_another_vocabulary(expected: type[Vocabulary], events: Sequence[Objec
             raise TraceError(f"The events are in the vocabulary {found.name}, not {expected.name}.")
 
 
-def _parts_of(dump: Dump, runs: _Runs) -> Iterator[_Part]:
+def _parts_of(dump: Dump) -> Iterator[_Part]:
     """The dump is cut where it starts again as it began, and before content that follows an end."""
     describe, translate = dump.vocabulary.describe, dump.vocabulary().translate
     said = [list(translate(event)) for event in dump.events]
@@ -294,21 +302,20 @@ def _parts_of(dump: Dump, runs: _Runs) -> Iterator[_Part]:
         clues = _Clues.of(chain.from_iterable(said[start:stop]), dump.vocabulary)
         if dump.vocabulary is LobeHub:
             clues.agents = lobehub.agents_in(dump.events[start:stop])
-        claims = {key: fit for key, fit in runs.best_fits(clues).items() if fit.is_telling}
-        yield _Part(range(start, stop), clues, starts[start], claims)
+        yield _Part(range(start, stop), clues, starts[start])
 
 
 def _first_owner(parts: Sequence[_Part], runs: _Runs, path: str, sessions: int) -> RunKey | None:
     """The first part that says enough decides. The later ones break a tie."""
-    support = Counter(key for part in parts for key in part.claims)
-    if claims := next((part.claims for part in parts if part.claims), None):
+    if telling := list(islice(filter(None, (part.claims(runs) for part in parts)), _PARTS_ASKED)):
+        claims, support = telling[0], Counter(chain(*telling))
         return max(claims, key=lambda key: (*_rank(claims[key]), support[key], claims[key]))
-    fits = [runs.fits(part.clues) for part in parts]
-    possible = [key for key in fits[0] if all(key in own for own in fits)]
-    if sessions > 1:
-        possible = [key for key in possible if all(own[key].balance >= 0 for own in fits)]
-        best = max((fits[0][key] for key in possible), default=None)
-        possible = [key for key in possible if fits[0][key] == best]
+    fits = dict.fromkeys(runs.all, _Fit(0, 0))
+    for part in reversed(parts):  # which leaves the fits of the first
+        fits = runs.fits(part.clues, fits)
+        fits = {key: fit for key, fit in fits.items() if fit.balance >= 0 or sessions == 1}
+    best = max(fits.values(), default=None)
+    possible = [key for key, fit in fits.items() if fit == best or sessions == 1]
     if len({session for session, _ in possible}) > 1:
         raise TraceError(
             f"{path}: says too little to tell which session it is of. Load that one alone."
@@ -330,26 +337,27 @@ def _split(
     dumps: dict[RunKey, Dump] = {}
     room = Counter({key: run.turns for key, run in runs.all.items()})
     current, foreign = first, 0
-    is_placed = any(part.claims for part in parts)
+    is_placed = any(part.claims(runs) for part in parts)
     for part in parts:
         ends = part.clues.turn_ends
         # Anything less than a turn of its own may be something that the app made up.
         is_a_turn = part.has_opening or ends > 0
         following = (current[0], current[1] + 1)
+        likely = [key for key in (current, following) if room[key] > 0]
         claims = {
             key: (*_rank(fit), room[key] > 0, key == current, key == following, fit.closeness)
-            for key, fit in part.claims.items()
+            for key, fit in part.claims(runs, likely).items()
             if is_a_turn or fit.shared_ids or key[0] == current[0]
         }
         is_spare = False
         if claims:
             current = max(claims, key=claims.__getitem__)
-        elif is_a_turn and room[current] <= 0 and runs.fit(following, part.clues):
+        elif is_a_turn and room[current] <= 0 and runs.fits(part.clues, [following]):
             current = following
         elif part.has_opening and ends and is_placed:
             is_spare = room[current] <= 0 or room[current] == runs.all[current].turns
         own = dumps.setdefault(current, Dump([], dump.vocabulary))
-        fit = runs.fit(current, part.clues)
+        fit = runs.all[current].fit(part.clues)
         if is_spare and not fit:
             foreign += len(part.seqs)
         elif is_spare and fit and fit.is_doubtful:
