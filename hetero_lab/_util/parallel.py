@@ -56,14 +56,16 @@ def map_bundles(
     label: str,
     *,
     portable: bool = True,
+    bundle_bytes: int = 0,
     digest: Callable[[Result], Any] = lambda result: result,
 ) -> list[Any]:
     """Run `work` on consecutive bundles of `items`, and return `digest` of each result in order.
 
     This process always takes part, so small inputs and cold workers cost nothing. `work` must
-    pickle unless `portable` is false. `digest` runs here, as soon as a result is in.
+    pickle unless `portable` is false. `digest` runs here, as soon as a result is in. Work with a
+    high cost for each bundle can ask for larger ones with `bundle_bytes`.
     """
-    bundles = list(_bundled(items))
+    bundles = list(_bundled(items, max(bundle_bytes, BUNDLE_BYTES)))
     waiting = deque(range(len(bundles)))
     results: dict[int, Any] = {}
     with _progress_over(items, label), ExitStack() as stack:
@@ -88,11 +90,11 @@ def _progress_over(items: Sequence[Item], label: str) -> AbstractContextManager[
     return nullcontext() if is_brief else progress(label, sum(item.size for item in items))
 
 
-def _bundled(items: Iterable[Item]) -> Iterator[list[Item]]:
+def _bundled(items: Iterable[Item], most: int) -> Iterator[list[Item]]:
     bundle: list[Item] = []
     size = 0
     for item in items:
-        if bundle and size + item.size + _OVERHEAD > BUNDLE_BYTES:
+        if bundle and size + item.size + _OVERHEAD > most:
             yield bundle
             bundle, size = [], 0
         bundle.append(item)
