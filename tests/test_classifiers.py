@@ -377,7 +377,7 @@ def loose(tmp_path_factory):
     lines = [
         {"type": "a", "status": "rejected", "code": 429, "mixed": 429, "tags": ["x", "y"]},
         {"type": "a", "status": "allowed", "code": 200, "mixed": "429", "tags": [], "error": ""},
-        {"type": "b", "mixed": 1000, "info": {"ok": True}},
+        {"type": "b", "mixed": 1000, "info": {"ok": True}, "user": "me"},
     ]
     path = tmp_path_factory.mktemp("loose") / "loose.jsonl"
     write_lines(path, lines)
@@ -390,6 +390,7 @@ def loose(tmp_path_factory):
         ("ARRAY_LENGTH(tags[]) = 0", [2]),
         ("ARRAY_LENGTH(tags[]) < 3", [1, 2]),
         ("'x' = ANY(tags[])", [1]),
+        ("user = 'me'", [3]),
         ("TRY_CAST(mixed AS DOUBLE) > 500", [3]),
         ("!(status IN ('rejected'))", [2, 3]),
         ("status IS  NOT NULL", [1, 2]),

@@ -13,10 +13,11 @@ import typer
 from hetero_lab._util.errors import TraceError
 from hetero_lab._util.terminal import safe, safe_json, without_commands
 from hetero_lab._util.values import cut, dumps
-from hetero_lab.checks.finding import Finding
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from hetero_lab.checks.finding import Finding
 
 _WIDEST_CELL = 160
 _ROOM_PER_COLUMN = 11  # below this, a table overflows the terminal rather than hide every value
@@ -71,7 +72,7 @@ def print_frame(frame: "pl.DataFrame", format: Format) -> None:
 
 
 @_writing()
-def print_findings(findings: Iterable[Finding], path: str) -> None:
+def print_findings(findings: "Iterable[Finding]", path: str) -> None:
     """Print each as `file:line: severity code message`, which editors and CI logs can link."""
     file = path.removeprefix(os.getcwd() + os.sep)
     for finding in findings:

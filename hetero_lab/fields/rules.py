@@ -79,10 +79,10 @@ def expression(rule: Rule, *, absent_differs: bool = False) -> pl.Expr:
             )
         if token["quoted"] in ('""', "``"):
             raise TraceError(f"{rule!r} has an empty path.{_quoting_advice('')}")
-        if token["comment"] or (word and re.fullmatch(r"\w+", word)):
+        if token["comment"] or (word and re.fullmatch(r"(?!user$)\w+", word)):  # SQL has USER
             return word or ""
         hidden.append(sql_name(word.replace("?.", ".")) if word else token[0])
-        return "\1" * bool(token["text"]) + f"\0{len(hidden) - 1}\0"
+        return "\1" * bool(token["text"]) + f"\0{len(hidden) - 1}\0"  # \1 marks a value
 
     sql = _TOKEN.sub(hide, rule.replace("\0", ""))
     for pattern, problem in _REFUSED.items():
@@ -115,7 +115,7 @@ def advice_on(rule: Rule | None, problem: str) -> str:
             "ARRAY_LENGTH(path[]) or ARRAY_CONTAINS(path[], 'value')."
         )
     for word in _OPERAND.findall(rule):
-        if problem.startswith((f"{word} ", f"{word.partition('-')[0]} ")) or f"'{word}'" in problem:
+        if problem.startswith((f"{word} ", f"{word.partition('-')[0]} ")):
             return _quoting_advice(word)
     return ""
 
