@@ -10,12 +10,15 @@ from typing import Any
 
 import polars as pl
 
+from hetero_lab._util.limits import MIB
 from hetero_lab._util.values import well_formed
 from hetero_lab.fields.layout import Layout, Parts
 from hetero_lab.fields.paths import FieldPath, label, last_key, show
 from hetero_lab.fields.tally import PART_SPAN, Folds, Tallies, Tally, survey
 from hetero_lab.pipeline.frames import frame_of_rows
 
+_BUNDLES = 24
+_LARGEST_BUNDLE = 16 * MIB
 _COMMON_VALUES = 5
 _SUGGESTIONS = 5
 _SCHEMA = {
@@ -39,8 +42,10 @@ class Census:
     @classmethod
     def take(cls, parts: Parts) -> "Census":
         folds: Folds | None = Folds()
+        # Each bundle sets up all paths again, so there are only enough bundles to share the work.
+        size = min(sum(part.size for part in parts.all) // _BUNDLES, _LARGEST_BUNDLE)
         while folds is not None:
-            layout, surveys = parts.read(partial(survey, folds), "Counting fields")
+            layout, surveys = parts.read(partial(survey, folds), "Counting fields", size)
             tallies = Tallies()
             for found in surveys:
                 tallies.merge(found)

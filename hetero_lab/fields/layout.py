@@ -95,15 +95,15 @@ class Parts:
         self._is_reported = False
 
     def read(
-        self, job: Callable[[list[Part]], tuple[Pass, Found]], label: str
+        self, job: Callable[[list[Part]], tuple[Pass, Found]], label: str, bundle_bytes: int = 0
     ) -> tuple[Layout, list[Found]]:
         """Run `job` on all parts. If it meets unreadable sessions, run it again without them."""
-        results = map_bundles(job, self.all, label)
+        results = map_bundles(job, self.all, label, bundle_bytes=bundle_bytes)
         if problems := sorted(problem for done, _ in results for problem in done.problems):
             for number, problem in problems:
                 self._problems.setdefault(self.all[number].session, problem)
             self.all = self._parts()
-            return self.read(job, label)
+            return self.read(job, label, bundle_bytes)
         layout = Layout(self.sessions, [extent for done, _ in results for extent in done.extents])
         if not self._is_reported:
             self.report(layout)
