@@ -1,7 +1,7 @@
 """Message rows must hold what their events said, and nothing else.
 
 The mutation test takes a seeded sample. HETERO_LAB_ALL_MUTANTS=1 with `-s` runs it in full and
-prints the score.
+prints the score. HETERO_LAB_SEED chooses another sample.
 """
 
 import json
@@ -18,8 +18,8 @@ from support import assistant, init, result, sample, tool_result, tool_use, writ
 
 import hetero_lab as hl
 from hetero_lab.lobehub.exports import Rows
-from hetero_lab.lobehub.row_checks import StoredRun, check_rows
-from hetero_lab.lobehub.rows import ToolRows
+from hetero_lab.lobehub.row_checks import check_rows
+from hetero_lab.lobehub.rows import StoredRun, ToolRows
 from hetero_lab.pipeline.analysis import Analysis
 from hetero_lab.pipeline.corpus import Corpus
 from hetero_lab.pipeline.setup import LoadOptions
@@ -216,7 +216,7 @@ def judge_of(folder):
 
 
 def test_mutants_that_alter_the_chat_are_found_and_no_others(shared):
-    choose = random.Random(0)
+    choose = random.Random(int(os.environ.get("HETERO_LAB_SEED", "0")))
     altering, escaped, false_alarms, harmless = Counter(), Counter(), Counter(), 0
     for path in sorted(shared.glob("lobehub/outputs/*/*/rows.json")):
         judge = judge_of(shared / "recorded" / path.parent.relative_to(path.parents[2]))
@@ -257,9 +257,10 @@ def test_mutants_that_alter_the_chat_are_found_and_no_others(shared):
 def exported(tmp_path, trace, change=lambda rows: rows, **options):
     """This loads a trace with an export of its own rows, after a change to them."""
     rows = [json.loads(row) for row in hl.load(trace).messages["data"]]
+    wrap = options.pop("wrap", lambda rows: {"data": {"messages": rows}})
     rows = change([{"id": PROMPT, "role": "user", "content": "Hello"}, *rows])
     export = tmp_path / "rows.json"
-    export.write_text(json.dumps({"data": {"messages": rows}}))
+    export.write_text(json.dumps(wrap(rows)))
     return hl.load(trace, rows=export, **options).findings.filter(layer="persistence")
 
 
@@ -356,3 +357,70 @@ def test_the_users_reducer_is_judged_by_the_events(tmp_path, monkeypatch, right,
     assert right in reducer.read_text()
     reducer.write_text(reducer.read_text().replace(right, wrong))
     assert errors() == [expected]
+
+
+REDUCER_FAULTS = {
+    "parallel-tools": {
+        "chain-through-tools": None,
+        "saves-every-chunk": None,
+        "calls-not-deduplicated": "row-extra",
+        "calls-reversed": "row-wrong",
+        "chain-from-seed": "chain-broken",
+        "list-not-cumulative": "tool-row-orphan",
+        "reasoning-as-text": "row-wrong",
+        "result-to-last-call": "tool-row-unfilled",
+        "text-not-cleared": "row-wrong",
+        "third-step-merged": "row-missing",
+        "usage-on-previous": "row-wrong",
+    },
+    "subagents-parallel": {
+        "report-lost": "row-missing",
+        "report-without-thread": "subagent-row-in-main",
+        "subagent-results-lost": "tool-row-unfilled",
+        "subagent-steps-merged": "row-missing",
+        "subagent-usage-in-main": "row-wrong",
+        "subagents-in-main": "thread-wrong",
+        "thread-forks": "chain-broken",
+        "thread-left-open": "thread-wrong",
+        "thread-per-message": "thread-wrong",
+    },
+    "codex-todo-list": {"": None, "state-lost": "row-wrong"},
+}
+
+
+@pytest.mark.parametrize("name", REDUCER_FAULTS)
+def test_one_mistake_in_a_reducer_is_one_finding(tmp_path, monkeypatch, name):
+    here = Path(__file__).parent
+    if not (bun := shutil.which("bun", path=here / "js/node_modules/.bin")):
+        pytest.skip("run `npm install --prefix tests/js`")
+    monkeypatch.setenv("HETERO_LAB_JS_RUNTIME", bun)
+    shutil.copy(here / "fixture_adapters/reducer.ts", tmp_path)
+    for fault, code in REDUCER_FAULTS[name].items():
+        module = tmp_path / f"with-{fault}.ts"
+        module.write_text(
+            "import { withFault } from './reducer';\n"
+            f"export const {{ createMainAgentRunState, reduceMainAgent }} = withFault('{fault}');"
+        )
+        found = hl.load(sample(name), reducer=module).findings.filter(severity="error")
+        assert found.select("layer", "code").rows() == [("persistence", code)] * bool(code), fault
+
+
+def test_a_thread_that_the_user_made_is_no_fault(tmp_path):
+    def with_a_thread(rows):
+        asked = {"id": "q", "role": "user", "content": "Why?", "parentId": rows[1]["id"]}
+        answer = {"id": "a", "role": "assistant", "content": "Because.", "parentId": "q"}
+        return [*rows, *(row | {"threadId": "mine"} for row in (asked, answer))]
+
+    for threads in ({}, {"threads": [{"id": "mine", "type": "continuation"}]}):
+        tables = {"wrap": lambda rows, threads=threads: {"data": {"messages": rows} | threads}}
+        assert exported(tmp_path, sample("parallel-tools"), with_a_thread, **tables).is_empty()
+
+
+def test_a_page_that_has_the_prompt_shows_a_first_row_without_a_parent(tmp_path):
+    def adrift(rows):
+        return [rows[0], rows[1] | {"parentId": "nothing"}, *rows[2:]]
+
+    found = exported(tmp_path, sample("parallel-tools"), adrift, wrap=list)
+    assert found["code"].to_list() == ["chain-broken"]
+    on_the_page_before = exported(tmp_path, sample("parallel-tools"), lambda r: r[1:], wrap=list)
+    assert on_the_page_before.is_empty()

@@ -22,6 +22,7 @@ Part = Literal[
 ]
 _DETAILS = frozenset[Part](("reasoning", "errors", "usage", "models", "tool states"))
 _THREADS = frozenset[Part](("subagents", "thread titles"))
+_USERS_THREADS = ("continuation", "standalone", "eval")
 _PLUGIN_COLUMNS = ("apiName", "arguments", "identifier", "type")
 
 
@@ -45,23 +46,29 @@ class Rows:
 
 
 def message_id_of(row: Object) -> str | None:
-    """The CLI's id of the model message behind a row."""
+    """This is the CLI's id of the model message behind a row."""
     metadata = as_object(row.get("metadata"))
-    keys = ("heteroMessageId", "subagentMessageId", "mainMessageId")
-    return next(filter(None, (as_text(metadata.get(key)) for key in keys)), None)
+    given = metadata.get("heteroMessageId") or metadata.get("subagentMessageId")
+    return as_text(given or metadata.get("mainMessageId"))
 
 
 def read_export(path: str) -> list[Rows]:
-    """The export cut into runs: one for each prompt of the user."""
+    """This cuts the export into runs, one for each prompt of the user."""
     rows = _rows_of(list(objects_of(path, may_end_torn=False)))
     if not rows.messages:
         raise TraceError(
             f"{path}: holds no message rows. Expected the whole-account export, a topic's JSON "
             "export, or the output of `lh topic view --json`."
         )
+    # A thread that the user made is a conversation of its own, not a subagent's.
+    for row in rows.messages.values():
+        if rows.threads.get(as_text(row.get("threadId")) or "", {}).get("type") in _USERS_THREADS:
+            del row["threadId"]
     runs = _cut_at_prompts(rows.messages)
     prompts = frozenset(rows.messages).difference(*runs)
     parts = [replace(rows, messages=run, threads={}, prompts=prompts) for run in runs]
+    if not rows.has_every_row and next(iter(rows.messages)) in runs[0]:
+        parts[0] = replace(parts[0], prompts=frozenset())  # its prompt is on the page before
     part_of = {
         key: part
         for part in parts
@@ -81,9 +88,8 @@ def _rows_of(values: list[Object]) -> Rows:
         listed = [value for value in values if "role" in value]
         if all("id" in row for row in listed):  # `lh message list`
             return Rows(_by_id(listed), lacks=_THREADS, has_every_row=False, is_page=True)
-        lacks = _THREADS.union(
-            _DETAILS, frozenset[Part](["parent links"])
-        )  # the share dialog's simple mode
+        # This is the share dialog's simple mode.
+        lacks = _THREADS | _DETAILS | frozenset[Part](["parent links"])
         return Rows(_by_id(listed), lacks=lacks, has_every_row=False)
     if "messages" not in whole:
         return _from_tables(as_object(whole["data"]))

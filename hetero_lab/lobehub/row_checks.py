@@ -1,24 +1,17 @@
 """These checks judge message rows by the events that they were written from."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain
-from os.path import commonprefix
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from hetero_lab._util.limits import room_for_nesting
-from hetero_lab._util.values import Object, as_object, as_text, cut, dumps, excerpt, objects_in
+from hetero_lab._util.values import Object, as_object, as_text, excerpt, objects_in
 from hetero_lab.checks.finding import Code, Finding, Severity, also_at
-from hetero_lab.lobehub.exports import Part, Rows
-from hetero_lab.lobehub.persistence.executor import Executor
-from hetero_lab.lobehub.row_contents import Contents, Difference
-from hetero_lab.lobehub.rows import Message, Pairing, ToolRows, text_of
+from hetero_lab.lobehub.row_contents import Contents, Difference, quoted
+from hetero_lab.lobehub.rows import Message, RowEvidence, StoredRun, ToolRows, message_at, text_of
 from hetero_lab.shown.events import TurnEnd
-from hetero_lab.shown.match import Match
-from hetero_lab.wire.facts import MAIN, Ending
-from hetero_lab.wire.outcome import Exit
+from hetero_lab.wire.facts import MAIN
 
 TOOL_ROW_MISSING = Code(
     "tool-row-missing",
@@ -108,571 +101,456 @@ THREAD_WRONG = Code(
     "finalize the thread at the call's result or at the end of the run.",
 )
 
-_PART_OF = {"content": "text"}
-_NEEDS_EVENTS = "the app's own events are not loaded, and the replay's have errors"
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    """This is one finished run, with the rows of its export or else of its replay."""
-
-    match: Match
-    lines: Sequence[int | None]  # of each event
-    executor: Executor | None
-    export: Rows | None
-    has_dump: bool  # the events are the app's own
-    earlier: Sequence[Finding]  # of the raw and adapter layers
-    ending: Ending | None
-    exit: Exit
-    may_be_resumed: bool = True
-    events_are_whole: bool = True
+# Of the differences in one row that are about the same thing, only the first is reported.
+_ABOUT = {"role": "text", "reasoning": "text", "model": "usage", "provider": "usage"}
 
 
 class RowReport(NamedTuple):
     findings: list[Finding]
-    not_compared: str | None  # a clause, such as "the export is one page of the topic"
-
-
-def rows_of(executor: Executor | None, export: Rows | None) -> Rows:
-    if export or not executor:
-        return export or Rows({})
-    return Rows(executor.messages, executor.threads, frozenset(["msg_user"]))
-
-
-def check_rows(evidence: StoredRun, tool_rows: ToolRows) -> RowReport:
-    judge = _Judge(evidence, tool_rows)
-    with room_for_nesting():
-        faults = list(judge.faults())
-    return RowReport(judge.folded(faults), judge.not_compared())
+    not_compared: str | None
 
 
 class _Fault(NamedTuple):
     code: Code
     cause: str
-    seq: int
-    message: str
+    owner: Message
+    said: str
     expected: Any = None
     found: Any = None
     call_id: str | None = None
+    seq: int | None = None  # the event, if it is not the owner's first
     severity: Severity | None = None
     line: int | None = None  # if the wire gives a better one than the event
 
 
-class _Judge:
-    def __init__(self, evidence: StoredRun, tool_rows: ToolRows) -> None:
-        self.evidence, self.tool_rows = evidence, tool_rows
-        self.shown, self.facts = shown, facts = evidence.match.shown, evidence.match.facts
-        self.rows = rows = rows_of(evidence.executor, evidence.export)
-        self.pairing = Pairing(shown, rows, tool_rows)
-        self.main = self.pairing.lanes[MAIN]
-        self.main_seqs = [message.seq for message in self.main]
-        # The app wrote these rows from events of its own adapter, which we do not have.
-        self.is_indirect = bool(evidence.export) and not evidence.has_dump
-        # After Stop the app drops events, such as the result that says a call was cut short.
-        self.was_stopped = self.is_indirect and evidence.ending == "interrupted"
-        self.contents = Contents(shown, facts, rows, self.is_indirect, evidence.may_be_resumed)
-        errors = [finding for finding in evidence.earlier if finding.severity == "error"]
-        executor = evidence.executor
-        self.process_error = executor.process_error if executor else evidence.exit.failure
-        self.events_mislead = self.is_indirect and any(
-            f.layer == "adapter" and f.code.startswith(("text", "step", "adapter")) for f in errors
-        )
-        self.unsound = {leak.content.step.scope for leak in evidence.match.misplaced} - {MAIN}
-        self.unsound |= {leak.shown_in for leak in evidence.match.misplaced} - {MAIN}
-        self.unsound.update(filter(None, (incident.call_id for incident in facts.reused_ids)))
-        self.blamed = {finding.call_id for finding in errors} | self.unsound
-        self.blamed.update(
-            c.id for c in facts.calls.values() if c.garbled or c.step.scope in self.unsound
-        )
-        self.repeated = {id for id, found in shown.announcements.items() if len(found) > 1}
-        self.repeated -= self.blamed
-        self.blamed |= self.repeated
-        # The share dialog exports the open view, which may be a thread.
-        self.shows_a_thread = "subagents" in rows.lacks and any(
-            m.row for scope, lane in self.pairing.lanes.items() if scope != MAIN for m in lane
-        )
-        self.prompt_ends = self._prompt_ends()
-        self.absent_prompts = self._absent_prompts()
-        self.lost_writes = executor.lost_writes if executor and not evidence.export else []
+def check_rows(run: StoredRun, tool_rows: ToolRows) -> RowReport:
+    evidence = RowEvidence(run, tool_rows)
+    with room_for_nesting():
+        faults = list(_faults(evidence, Contents(evidence)))
+    findings = _folded(evidence, _without_consequences(evidence, faults)) if faults else []
+    return RowReport(findings, evidence.not_compared())
 
-    def faults(self) -> Iterator[_Fault]:
-        lanes = self.pairing.lanes
-        for scope, lane in lanes.items():
-            if scope in self.unsound:
-                continue
-            covered = self._covered(lane)
-            if scope != MAIN and covered and not any(message.row for message in lane):
-                said = f"Subagent {scope} has no rows, so its thread is missing or empty."
-                yield _Fault(THREAD_WRONG, "no-rows", lane[0].seq, said, call_id=scope)
-                continue
-            for message in lane:
-                yield from self._calls(message, is_covered=message in covered)
-            if not self.events_mislead:
-                yield from self._messages(lane, covered)
-                yield from self._chain(lane, covered)
-            if scope != MAIN and covered and "subagents" not in self.rows.lacks:
-                yield from self._thread(lane)
-        if not self.events_mislead:
-            yield from self._errors()
-            if self.evidence.events_are_whole and not self.unsound:
-                yield from self._extras()
-        yield from self._lost_writes()
 
-    # What these rows are able to show.
+def _faults(e: RowEvidence, contents: Contents) -> Iterator[_Fault]:
+    for scope, lane in e.lanes.items():
+        if scope in e.unsound:
+            continue
+        is_thread = scope != MAIN and any(message.is_covered for message in lane)
+        if is_thread and not any(message.row for message in lane):
+            said = f"Subagent {scope} has no rows, so its thread is missing or empty."
+            yield _Fault(THREAD_WRONG, "no-rows", lane[0], said, call_id=scope)
+            continue
+        yield from _calls(e, contents, lane)
+        if not e.events_mislead:
+            yield from _call_lists(e, lane)
+            yield from _messages(e, contents, lane)
+            yield from _chain(e, lane)
+        if is_thread and "subagents" not in e.rows.lacks:
+            yield from _strays(e, lane)
+            yield from _thread(e, contents, lane)
+    if e.run.events_are_whole and not e.events_mislead:
+        yield from _errors(e, contents)
+        if not e.unsound:
+            yield from _strays(e, e.main)
+            yield from _extra_rows(e)
+            yield from _extra_threads(e)
+    yield from _lost_writes(e)
 
-    def _prompt_ends(self) -> list[int]:
-        """The app starts afresh at each prompt. These events end one, with another to follow."""
-        if not (self.evidence.export or self.shown.vocabulary.transport == "codex-app-server"):
-            return []
-        ends, later = self.shown.terminals, self.facts.turns[1:]
-        return [seq for seq, turn in zip(ends, later, strict=False) if turn.origin == "prompt"]
 
-    def _prompt_of(self, seq: int) -> int:
-        return bisect_left(self.prompt_ends, seq)
+def _wrong(owner: Message, row: Object, difference: Difference, of_call: str = "") -> _Fault:
+    part, expected, found, severity, seq = difference
+    said = f"Row {row['id']}{of_call} {difference}."
+    return _Fault(ROW_WRONG, part, owner, said, expected, found, seq=seq, severity=severity)
 
-    def _absent_prompts(self) -> set[int]:
-        present = {self._prompt_of(message.seq) for message in self.main if message.row}
-        return (
-            set(range(len(self.prompt_ends) + 1)) - present
-            if present and self.evidence.export
-            else set()
-        )
 
-    def _covered(self, lane: list[Message]) -> set[Message]:
-        """These messages would have a row here, if the app had written one."""
-        rows, scope = self.rows, lane[0].scope
-        paired = [at for at, message in enumerate(lane) if message.row]
-        if rows.is_page or self.shows_a_thread or (scope != MAIN and "subagents" in rows.lacks):
-            return set(lane[paired[0] : paired[-1] + 1]) if paired else set()
-        is_hidden = not rows.has_every_row and not lane[0].text and not lane[0].row
-        if not self.absent_prompts:
-            return set(lane[is_hidden:])
-        return {m for m in lane[is_hidden:] if self._prompt_of(m.seq) not in self.absent_prompts}
+# Messages
 
-    def not_compared(self) -> str | None:
-        rows, shown, lanes = self.rows, self.shown, self.pairing.lanes.values()
-        has: dict[Part, object] = {
-            "subagents": len(lanes) > 1,
-            "thread titles": len(lanes) > 1 and "subagents" not in rows.lacks,
-            "parent links": len(rows.messages) > 1,
-            "reasoning": any(lane.chunks["reasoning"].texts for lane in shown.lanes.values()),
-            "errors": self.evidence.ending != "completed",
-            "usage": any(message.usage_seq for message in self.main),
-            "tool states": shown.announcements,
-        }
-        lacks = rows.lacks if self.main[-1].row or rows.has_every_row else rows.lacks | {"errors"}
-        parts = [part for part, is_there in has.items() if is_there and part in lacks]
-        clauses = [f"the export has no {', '.join(parts)}"] if parts else []
-        if rows.is_page and not all(m.row or m.is_blank for m in self.main):
-            clauses.append("the export is one page of the topic")
-        elif self.absent_prompts:
-            clauses.append(f"the export lacks {len(self.absent_prompts)} of the run's prompts")
-        if self.repeated:
-            clauses.append(f"{len(self.repeated)} call ids are used more than once")
-        if self.events_mislead:
-            clauses.append(_NEEDS_EVENTS)
-        return "; ".join(clauses) or None
 
-    def _is_open(self, message: Message) -> bool:
-        """Whether the message was still being written when the events stopped."""
-        lane = self.pairing.lanes[message.scope]
-        return message is lane[-1] and message.kind == "message"
+def _messages(e: RowEvidence, contents: Contents, lane: list[Message]) -> Iterator[_Fault]:
+    for message in lane:
+        may_be_cut = message.is_open and e.was_stopped
+        if not (row := message.row):
+            is_needed = not message.is_blank or message.kind == "prompt"
+            if is_needed and message.is_covered and not may_be_cut:
+                yield _missing(message)
+        elif e.run.events_are_whole or not message.is_open:
+            reported = []
+            for difference in contents.of_message(message, row):
+                about = _ABOUT.get(difference.part, difference.part)
+                if about not in reported and not (may_be_cut and difference.is_loss):
+                    fault = _wrong(message, row, difference)
+                    if _is_unsaved(e, message, difference):
+                        said = (
+                            f"{fault.said} The app does not save it when the CLI's process fails."
+                        )
+                        fault = fault._replace(cause="unsaved", said=said, severity="warning")
+                    else:
+                        reported.append(about)
+                    yield fault
 
-    # Messages.
 
-    def _messages(self, lane: list[Message], covered: set[Message]) -> Iterator[_Fault]:
-        evidence = self.evidence
-        for message in lane:
-            row, is_open = message.row, self._is_open(message)
-            if row is None:
-                is_needed = not message.is_blank or message.kind == "prompt"
-                if is_needed and message in covered and not (is_open and self.was_stopped):
-                    said = message.text or message.reasoning
-                    holds = f", which says {excerpt(said)}," if said else ""
-                    text = f"{_name(message)}{holds} has no row."
-                    yield _Fault(ROW_MISSING, message.kind, message.seq, text, expected=said)
-                continue
-            if is_open and not evidence.events_are_whole:
-                continue
-            for difference in self.contents.of_message(message, row):
-                if is_open and difference.is_loss and self.was_stopped:
-                    continue
-                fault = self._wrong(row, difference, message.seq)
-                if is_open and difference.is_loss and self._is_unsaved(message, difference):
-                    why = " The app does not save it when the CLI's process fails."
-                    fault = fault._replace(
-                        cause="unsaved-at-failure", message=fault.message + why, severity="warning"
-                    )
-                yield fault
+def _missing(message: Message) -> _Fault:
+    name = f"{'A' if message.kind == 'message' else 'The'} {message.kind} of subagent"
+    name = "An assistant message" if message.scope == MAIN else f"{name} {message.scope}"
+    text = message.text or message.reasoning
+    says = f", which says {excerpt(text)}," if text else ""
+    return _Fault(ROW_MISSING, message.kind, message, f"{name}{says} has no row.", text)
 
-    def _is_unsaved(self, message: Message, difference: Difference) -> bool:
-        is_dropped = difference.part == "reasoning" or message.scope != MAIN
-        return difference.part in ("text", "reasoning") and is_dropped and self._may_have_failed()
 
-    def _may_have_failed(self) -> bool:
-        evidence = self.evidence
-        is_unknown = evidence.export and not evidence.exit.recorded
-        return bool(self.process_error or (is_unknown and evidence.ending != "completed"))
+def _is_unsaved(e: RowEvidence, message: Message, difference: Difference) -> bool:
+    parts = ("reasoning",) if message.scope == MAIN else ("reasoning", "text")
+    return e.may_have_failed and message.is_open and difference.is_loss and difference.part in parts
 
-    def _wrong(
-        self, row: Object, difference: Difference, seq: int, call_id: str | None = None
-    ) -> _Fault:
-        part, expected, found, severity = difference[:4]
-        where = f"Row {row['id']}" + (f" of the {self._name_call(call_id)}" if call_id else "")
-        if expected is None:
-            how, said = "invented", f"has the {part} {_quoted(found)}, which the events do not"
-        elif found is None:
-            how, said = "lost", f"lacks the {part} {_quoted(expected)} that the events have"
+
+def _errors(e: RowEvidence, contents: Contents) -> Iterator[_Fault]:
+    """Only the last terminal event of a prompt is saved, on the message that is open then."""
+    if "errors" in e.rows.lacks:
+        return
+    ends, last = e.shown.all(TurnEnd), e.main[-1]
+    saved = {*e.prompt_ends, *(end.seq for end in ends[-1:])}
+    failures = {
+        last if end is ends[-1] else message_at(e.main, end.seq): end.seq
+        for end in ends
+        if end.event.outcome == "failed"
+    }
+    # Losing an error that the wire never reported is no second fault.
+    is_excused = e.run.export and e.run.ending in ("completed", "interrupted")
+    for message in e.messages:
+        seq, row = failures.get(message), message.row
+        found = row.get("error") or None if row else None
+        is_due = seq in saved or (message is last and e.process_error)
+        if not found and (is_excused or not is_due):
+            continue
+        if not row:
+            if message.is_blank and message.is_covered:
+                said = "The assistant message that shows the error has no row."
+                yield _Fault(ROW_MISSING, "message", message, said, seq=seq)
+            continue
+        if seq in saved or (found and message is last and e.may_have_failed):
+            difference = contents.of_error(seq if seq in saved else None, found)
+        elif not found:
+            difference = Difference("error", e.process_error, None)
         else:
-            start = _first_difference(expected, found)
-            ours, theirs = _quoted(found, start), _quoted(expected, start)
-            how, said = "changed", f"has the {part} {ours}, but the events have {theirs}"
-        cause, text = f"{part.replace(' ', '-')}-{how}", f"{where} {said}."
-        seq = difference.seq or seq
-        return _Fault(ROW_WRONG, cause, seq, text, expected, found, call_id, severity)
+            difference = None if seq is not None else Difference("error", None, found)
+        if difference:
+            at = seq or (len(e.run.lines) - 1 if message is last else None)
+            yield _wrong(message, row, difference._replace(seq=at))
 
-    def _errors(self) -> Iterator[_Fault]:
-        """Only the last terminal event of a prompt is saved, on the message that is open then."""
-        evidence = self.evidence
-        if "errors" in self.rows.lacks or not evidence.events_are_whole:
-            return
-        ends = self.shown.all(TurnEnd)
-        saved = {*self.prompt_ends, *(end.seq for end in ends[-1:])}
-        failures = {
-            self.main[-1] if end is ends[-1] else self._main_at(end.seq): end.seq
-            for end in ends
-            if end.event.outcome == "failed"
-        }
-        # Losing an error that the wire never reported is no second fault.
-        is_excused = evidence.export and evidence.ending in ("completed", "interrupted")
-        for message in chain(*self.pairing.lanes.values()):
-            seq, row, is_last = failures.get(message), message.row, message is self.main[-1]
-            if row is None:
-                is_due = seq in saved or (is_last and self.process_error)
-                if (
-                    is_due
-                    and not is_excused
-                    and message.is_blank
-                    and message in self._covered(self.main)
-                ):
-                    said = "The assistant message that shows the error has no row."
-                    yield _Fault(ROW_MISSING, "message", seq or message.seq, said)
-                continue
-            found = row.get("error") or None
-            if seq in saved and seq is not None:
-                difference = self.contents.of_error(seq, found)
-            elif is_last and found and self._may_have_failed():
-                difference = self.contents.of_error(None, found)
-            elif is_last and self.process_error:
-                difference = Difference("error", self.process_error, None)
-            elif found and seq is None:
-                difference = Difference("error", None, found)
-            else:
-                continue
-            if difference and (found or not is_excused):
-                at = seq or (len(evidence.lines) - 1 if is_last else message.seq)
-                yield self._wrong(row, difference, at)
 
-    def _main_at(self, seq: int) -> Message:
-        return self.main[bisect_left(self.main_seqs, seq + 1) - 1]
+def _chain(e: RowEvidence, lane: list[Message]) -> Iterator[_Fault]:
+    if "parent links" in e.rows.lacks:
+        return
+    rows, row_of = e.rows, e.tool_rows.row_of
+    spine: Message | None = None
+    last_call, prompt = None, -1
+    for message in lane:
+        row, parents = message.row, []  # it stays empty if these rows do not show the parent
+        found = as_text(row and row.get("parentId"))
+        is_first = message.scope == MAIN and prompt != (prompt := e.prompt_of(message.seq))
+        if message.kind == "prompt":
+            parents = [] if found in rows.messages else _sources(e, message)
+        elif is_first and (found in rows.prompts or not rows.prompts):
+            pass
+        elif is_first and not prompt:
+            parents = ["the user's prompt"]
+        elif message.is_woken and last_call:
+            parents = [row_of[last_call]["id"]] if last_call in row_of else []
+        elif spine and spine.row and found != spine.row["id"]:  # older topics chain through tools
+            parents = [spine.row["id"], *(row_of[c]["id"] for c in spine.calls if c in row_of)]
+        is_wrong = parents and found not in parents
+        if (
+            row
+            and is_wrong
+            and (not message.is_blank or message is not lane[-1] or row.get("error"))
+        ):
+            yield _broken(e, message, row, found, parents[0])
+        last_call = message.calls[-1] if message.calls else last_call
+        is_skipped = not row and message.is_blank and message.is_covered  # it needs no row
+        if (message.calls or not message.is_woken) and not is_skipped:
+            spine = message
 
-    def _chain(self, lane: list[Message], covered: set[Message]) -> Iterator[_Fault]:
-        rows, row_of = self.rows, self.tool_rows.row_of
-        if "parent links" in rows.lacks:
-            return
-        # None stands for a parent that these rows do not show.
-        spine: Message | None = None
-        last_tool: Object | None = None
-        has_called, prompt = False, -1
-        for message in lane:
-            row, parents = message.row, None
-            found = as_text(row and row.get("parentId"))
-            is_first = message.scope == MAIN and prompt != (prompt := self._prompt_of(message.seq))
-            if message.kind == "prompt":
-                parents = None if found in rows.messages else self._sources(message)
-            elif is_first and (found in rows.prompts or not (rows.prompts and rows.has_every_row)):
-                pass
-            elif is_first and not prompt:
-                parents = ["the user's prompt"]
-            elif message.is_woken and has_called:
-                parents = [last_tool["id"]] if last_tool else None
-            elif spine and spine.row:
-                parents = [spine.row["id"]]
-                if found != parents[0]:  # older topics chain through tools
-                    parents += [row_of[call]["id"] for call in spine.calls if call in row_of]
-            is_seen = row and (not message.is_blank or message is not lane[-1] or row.get("error"))
-            if row and is_seen and parents and found not in parents:
-                is_known = found in rows.messages
-                has = f"the parent {found}" if found else "no parent"
-                has += ", which does not exist" if found and not is_known else ""
-                said = f"Row {row['id']} has {has}. It should follow {parents[0]}."
-                cause = "wrong-parent" if is_known else "no-parent"
-                yield _Fault(CHAIN_BROKEN, cause, message.seq, said, parents[0], found)
-            if message.calls:
-                has_called, last_tool = True, row_of.get(message.calls[-1])
-            # A blank message needs no row.
-            is_skipped = not row and message.is_blank and message in covered
-            if (message.calls or not message.is_woken) and not is_skipped:
-                spine = message
 
-    def _sources(self, prompt: Message) -> list[str] | None:
-        """A thread hangs off the main message that was open when it began, or off its call."""
-        row, tool_rows = self._main_at(prompt.seq).row, self.tool_rows
-        call = (
-            tool_rows.lister_of.get(prompt.scope),
-            tool_rows.row_of.get(prompt.scope, {}).get("id"),
-        )
-        return [row["id"], *filter(None, call)] if row else None
+def _broken(e: RowEvidence, owner: Message, row: Object, found: str | None, due: str) -> _Fault:
+    is_known = found in e.rows.messages or found in e.rows.prompts
+    has = f"the parent {found}{'' if is_known else ', which does not exist'}"
+    said = f"Row {row['id']} has {has if found else 'no parent'}. It should follow {due}."
+    cause = "wrong-parent" if is_known else "no-parent"
+    return _Fault(CHAIN_BROKEN, cause, owner, said, due, found)
 
-    # Calls.
 
-    def _name_call(self, call_id: str) -> str:
-        announced = self.shown.announcements.get(call_id)
-        call = self.facts.calls.get(call_id) or (announced[0].event if announced else None)
-        return f"{(call and call.name) or 'tool'} call {call_id}"
+def _sources(e: RowEvidence, prompt: Message) -> list[str]:
+    """A thread hangs off the main message that was open when it began, or off its call."""
+    row, call_id, tool_rows = message_at(e.main, prompt.seq).row, prompt.scope, e.tool_rows
+    others = (tool_rows.lister_of.get(call_id), tool_rows.row_of.get(call_id, {}).get("id"))
+    return [row["id"], *filter(None, others)] if row else []
 
-    def _calls(self, message: Message, *, is_covered: bool) -> Iterator[_Fault]:
-        tool_rows, holder = self.tool_rows, message.row
-        if is_covered and not holder and not self.events_mislead:
-            return  # the message itself is missing
+
+# Calls
+
+
+def _name_call(e: RowEvidence, call_id: str) -> str:
+    announced = e.shown.announcements.get(call_id)
+    call = e.facts.calls.get(call_id) or (announced[0].event if announced else None)
+    return f"{(call and call.name) or 'tool'} call {call_id}"
+
+
+def _calls(e: RowEvidence, contents: Contents, lane: list[Message]) -> Iterator[_Fault]:
+    for message in lane:
+        if message.is_covered and not message.row and not e.events_mislead:
+            continue  # the message itself is missing
         for call_id in message.calls:
-            if call_id not in self.blamed:
-                call = self.facts.calls.get(call_id)
-                for fault in self._call(call_id, message, is_covered=is_covered):
-                    is_result = fault.seq != self.shown.announcements[call_id][0].seq
-                    line = ((is_result and call.result_line) or call.line) if call else None
-                    yield fault._replace(call_id=call_id, line=line)
-        if holder and (message.calls or holder.get("tools")) and not self.events_mislead:
-            found = [as_text(entry.get("id")) for entry in objects_in(holder.get("tools"))]
-            if found != message.calls and self.blamed.isdisjoint([*found, *message.calls]):
-                # A call that is not listed has been reported above.
-                listed = [c for c in message.calls if (holder["id"], c) in tool_rows.entries]
-                is_cut = self._is_open(message) and not self.evidence.events_are_whole
-                if found != listed and len(listed) == len(message.calls) and not is_cut:
-                    yield self._wrong(
-                        holder, Difference("list of calls", listed or None, found), message.seq
-                    )
+            if call_id not in e.blamed and (fault := _call(e, contents, message, call_id)):
+                call, seq = e.facts.calls.get(call_id), e.shown.announcements[call_id][0].seq
+                line = ((fault.seq and call.result_line) or call.line) if call else None
+                yield fault._replace(call_id=call_id, seq=fault.seq or seq, line=line)
 
-    def _call(self, call_id: str, message: Message, *, is_covered: bool) -> Iterator[_Fault]:
-        tool_rows, call = self.tool_rows, self.facts.calls.get(call_id)
-        seq, row = self.shown.announcements[call_id][0].seq, tool_rows.row_of.get(call_id)
-        was_dropped = self.was_stopped and self._is_open(message)
-        was_dropped = was_dropped and (call is None or call.outcome != "ok")
-        if row is None:
-            if self.rows.is_page:
-                is_due = bool(call and tool_rows.should_have(call))
-            else:  # the share dialog hides a first message without text, but not its calls
-                is_first = message is self.main[0] and 0 not in self.absent_prompts
-                is_due = is_covered or (is_first and not self.shows_a_thread)
-            if is_due and not was_dropped:
-                said = f"The {self._name_call(call_id)} is announced, but has no tool row."
-                yield _Fault(TOOL_ROW_MISSING, "", seq, said)
-            return
-        entry = tool_rows.entries.get((as_text(row.get("parentId")), call_id))
-        if "parent links" in self.rows.lacks:
-            entry = tool_rows.entries.get((tool_rows.lister_of.get(call_id), call_id))
-        elif entry is None or entry.get("result_msg_id") != row["id"]:
-            yield from self._link(call_id, seq, row, entry)
-        differences = self.contents.of_call(call_id, entry, row)
-        if not was_dropped and (self.evidence.events_are_whole or call_id in self.shown.results):
-            differences += self.contents.of_result(call_id, row)
-        for difference in differences[:1]:  # the rest may follow from the first
-            fault = self._wrong(row, difference, seq, call_id)
-            if fault.cause == "result-lost":
-                said = (
-                    f"Row {row['id']} of the {self._name_call(call_id)} is empty, although its "
-                    f"tool_result says {excerpt(difference.expected)}."
-                )
-                fault = fault._replace(code=TOOL_ROW_UNFILLED, message=said)
-            yield fault
 
-    def _link(self, call_id: str, seq: int, row: Object, entry: Object | None) -> Iterator[_Fault]:
-        rows, parent, name = self.rows, as_text(row.get("parentId")), self._name_call(call_id)
-        if entry is not None:
-            link = entry.get("result_msg_id")
-            state = f"points to {link}" if link else "has no result_msg_id"
-            said = f"In tools[] of {parent}, the {name} {state}; its row is {row['id']}."
-            cause = "wrong-link" if link else "no-link"
-            yield _Fault(RESULT_LINK_MISSING, cause, seq, said, row["id"], link)
-            return
-        lister = self.tool_rows.lister_of.get(call_id)
-        if parent is None:
-            cause, fault = "no-parent", "it has no parentId"
-        elif parent in rows.messages:
-            cause, fault = "not-listed", f"its parent {parent} does not list it in tools[]"
-        elif lister:
-            cause, fault = "wrong-parent", f"its parent is {parent}, not {lister}, which lists it"
-        elif rows.has_every_row:
-            cause, fault = "no-parent", f"its parent {parent} does not exist"
-        else:
-            return
-        said = f"Row {row['id']} holds the {name}, but {fault}."
-        yield _Fault(TOOL_ROW_ORPHAN, cause, seq, said, lister, parent)
+def _call(e: RowEvidence, contents: Contents, message: Message, call_id: str) -> _Fault | None:
+    """This gives the call's first fault, as any others may follow from it."""
+    call, tool_rows = e.facts.calls.get(call_id), e.tool_rows
+    was_dropped = e.was_stopped and message.is_open and (call is None or call.outcome != "ok")
+    if not (row := tool_rows.row_of.get(call_id)):
+        return None if was_dropped else _tool_row_missing(e, message, call_id)
+    entry = tool_rows.entries.get((as_text(row.get("parentId")), call_id))
+    if "parent links" in e.rows.lacks:
+        entry = tool_rows.entries.get((tool_rows.lister_of.get(call_id), call_id))
+    elif entry is not None and entry.get("result_msg_id") != row["id"]:
+        return _unlinked(e, message, call_id, row, entry.get("result_msg_id"))
+    elif entry is None and (fault := _orphan(e, message, call_id, row)):
+        return fault
+    difference = contents.of_call(call_id, entry, row)
+    if not (difference or was_dropped) and (e.run.events_are_whole or call_id in e.shown.results):
+        difference = contents.of_result(call_id, row)
+    if not difference:
+        return None
+    of_call = f" of the {_name_call(e, call_id)}"
+    fault = _wrong(message, row, difference, of_call)
+    if fault.cause != "result" or fault.found is not None:
+        return fault
+    result = excerpt(fault.expected)
+    said = f"Row {row['id']}{of_call} is empty, although its tool_result says {result}."
+    return fault._replace(code=TOOL_ROW_UNFILLED, said=said)
 
-    # Threads, and what is left over.
 
-    def _thread(self, lane: list[Message]) -> Iterator[_Fault]:
-        scope, seq = lane[0].scope, lane[0].seq
-        key = self.pairing.threads[scope]
-        if stray := next(self._strays(lane, key), None):
-            yield stray
-        if "thread titles" in self.rows.lacks or key is None:
-            return
-        thread, spawned = self.rows.threads.get(key), self.pairing.spawned.get(scope, [])
-        if spawned != [thread]:
-            ids = [other["id"] for other in spawned]
-            said = f"Subagent {scope} has its rows in thread {key}, but the threads that name its "
-            said += f"call in sourceToolCallId are: {', '.join(ids) or 'none'}."
-            yield _Fault(THREAD_WRONG, "not-one-thread", seq, said, [key], ids, scope)
-            return
-        thread = as_object(spawned[0].get("metadata")) | spawned[0]
-        expected = self.contents.of_thread(seq) | {"status": "active"}
-        sources = self._sources(lane[0])
-        if sources and thread.get("sourceMessageId") not in sources:
-            expected["sourceMessageId"] = sources[0]
-        is_cut = self._may_have_failed() or self.was_stopped or not self.evidence.events_are_whole
-        if is_cut and lane[-1].kind != "report":
-            del expected["status"]
-        for column, value in expected.items():
-            if (found := thread.get(column)) != value:
-                said = f"Thread {key} has the {column} {_quoted(found)}, not {_quoted(value)}."
-                yield _Fault(THREAD_WRONG, column, seq, said, value, found, scope)
+def _tool_row_missing(e: RowEvidence, message: Message, call_id: str) -> _Fault | None:
+    if e.rows.is_page:
+        call = e.facts.calls.get(call_id)
+        is_due = bool(call and e.tool_rows.should_have(call))
+    else:  # the share dialog hides a first message without text, but not its calls
+        is_first = message is e.main[0] and 0 not in e.absent_prompts
+        is_due = message.is_covered or (is_first and not e.shows_a_thread)
+    said = f"The {_name_call(e, call_id)} is announced, but has no tool row."
+    return _Fault(TOOL_ROW_MISSING, "", message, said) if is_due else None
 
-    def _strays(self, lane: list[Message], thread: str | None) -> Iterator[_Fault]:
-        """These rows of a scope are not in its thread."""
-        scope, row_of = lane[0].scope, self.tool_rows.row_of
-        for message in lane:
-            calls = ((row_of.get(c), c) for c in message.calls if c not in self.blamed)
-            for row, call_id in chain([(message.row, None)], calls):
-                found = row and (row.get("threadId") or None)
-                if not row or (found == thread and (found or scope == MAIN)):
-                    continue
-                owner = "the main conversation" if scope == MAIN else f"subagent {scope}"
-                said = f"The {row.get('role')} row {row['id']} belongs to {owner}, but "
-                if found:
-                    code, said = THREAD_WRONG, said + f"is in thread {found}."
-                else:
-                    code = SUBAGENT_ROW_IN_MAIN
-                    said += "has no threadId, so it shows in the main conversation."
-                seq = self.shown.announcements[call_id][0].seq if call_id else message.seq
-                yield _Fault(code, "row-misplaced", seq, said, thread, found, call_id)
 
-    def _extras(self) -> Iterator[_Fault]:
-        rows, tool_rows, pairing = self.rows, self.tool_rows, self.pairing
-        yield from self._strays(self.main, None)
-        announced, last = self.shown.announcements, len(self.evidence.lines) - 1
-        # An announced call that lost its row still names it.
-        own = {
-            as_text(entry.get("result_msg_id"))
-            for (_, call_id), entry in tool_rows.entries.items()
-            if call_id in announced and call_id not in tool_rows.row_of
-        }
-        own.update(row["id"] for call_id, row in tool_rows.row_of.items() if call_id in announced)
-        seqs = {m.row["id"]: m.seq for lane in pairing.lanes.values() for m in lane if m.row}
-        for key, row in rows.messages.items():
-            if key in seqs or key in own:
+def _unlinked(e: RowEvidence, owner: Message, call_id: str, row: Object, link: object) -> _Fault:
+    state = f"points to {link}" if link else "has no result_msg_id"
+    said = f"In tools[] of {row.get('parentId')}, the {_name_call(e, call_id)} {state}"
+    said += f"; its row is {row['id']}."
+    cause = "wrong-link" if link else "no-link"
+    return _Fault(RESULT_LINK_MISSING, cause, owner, said, row["id"], link)
+
+
+def _orphan(e: RowEvidence, owner: Message, call_id: str, row: Object) -> _Fault | None:
+    parent, lister = as_text(row.get("parentId")), e.tool_rows.lister_of.get(call_id)
+    if parent is None:
+        cause, fault = "no-parent", "it has no parentId"
+    elif parent in e.rows.messages:
+        cause, fault = "not-listed", f"its parent {parent} does not list it in tools[]"
+    elif lister:
+        cause, fault = "wrong-parent", f"its parent is {parent}, not {lister}, which lists it"
+    elif e.rows.has_every_row:
+        cause, fault = "no-parent", f"its parent {parent} does not exist"
+    else:
+        return None
+    said = f"Row {row['id']} holds the {_name_call(e, call_id)}, but {fault}."
+    return _Fault(TOOL_ROW_ORPHAN, cause, owner, said, lister, parent)
+
+
+def _call_lists(e: RowEvidence, lane: list[Message]) -> Iterator[_Fault]:
+    """A list may have too many calls, or the wrong order. `_call` reports one that it lacks."""
+    for message in lane:
+        if (row := message.row) and (tools := row.get("tools")):
+            found, due = [as_text(entry.get("id")) for entry in objects_in(tools)], message.calls
+            if found == due or (message.is_open and not e.run.events_are_whole):
                 continue
-            role, call_id = row.get("role"), as_text(row.get("tool_call_id"))
-            if role == "tool":
-                is_unknown = not call_id and (rows.is_page or not rows.has_every_row)
-                if is_unknown or (call_id and call_id in self.blamed):
-                    continue
-            elif not (text_of(row) or any(map(row.get, ("reasoning", "tools", "error")))):
-                continue  # it shows nothing
-            holds = f"the {self._name_call(call_id)}" if call_id else excerpt(text_of(row))
+            if e.blamed.isdisjoint([*found, *due]) and set(due) <= set(found):
+                yield _wrong(message, row, Difference("list of calls", due or None, found))
+
+
+# Threads, and what is left over
+
+
+def _thread(e: RowEvidence, contents: Contents, lane: list[Message]) -> Iterator[_Fault]:
+    prompt, scope = lane[0], lane[0].scope
+    key, spawned = e.threads[scope], e.spawned.get(scope, [])
+    if "thread titles" in e.rows.lacks or key is None:
+        return
+    if (ids := [thread["id"] for thread in spawned]) != [key]:
+        said = f"Subagent {scope} has its rows in thread {key}, but the threads that name its "
+        said += f"call in sourceToolCallId are: {', '.join(ids) or 'none'}."
+        yield _Fault(THREAD_WRONG, "not-one-thread", prompt, said, [key], ids, scope)
+        return
+    thread = as_object(spawned[0].get("metadata")) | spawned[0]
+    expected, sources = contents.of_thread(prompt.seq), _sources(e, prompt)
+    is_cut = e.may_have_failed or e.was_stopped or not e.run.events_are_whole
+    if lane[-1].kind == "report" or not is_cut:
+        expected["status"] = "active"
+    if sources and thread.get("sourceMessageId") not in sources:
+        expected["sourceMessageId"] = sources[0]
+    for column, value in expected.items():
+        if (found := thread.get(column)) != value:
+            said = f"Thread {key} has the {column} {quoted(found)}, not {quoted(value)}."
+            yield _Fault(THREAD_WRONG, column, prompt, said, value, found, scope)
+
+
+def _strays(e: RowEvidence, lane: list[Message]) -> Iterator[_Fault]:
+    """These rows of a scope are not in its thread."""
+    scope, row_of = lane[0].scope, e.tool_rows.row_of
+    thread = e.threads[scope]
+    for message in lane:
+        for call_id in (None, *message.calls):
+            row = row_of.get(call_id) if call_id else message.row
+            found = row and (row.get("threadId") or None)
+            is_home = found == thread and (found or scope == MAIN)
+            if not row or is_home or (call_id and call_id in e.blamed):
+                continue
+            owner = "the main conversation" if scope == MAIN else f"subagent {scope}"
+            place = "has no threadId, so it shows in the main conversation"
+            place = f"is in thread {found}" if found else place
+            said = f"The {row.get('role')} row {row['id']} belongs to {owner}, but {place}."
+            code = THREAD_WRONG if found else SUBAGENT_ROW_IN_MAIN
+            seq = e.shown.announcements[call_id][0].seq if call_id else None
+            yield _Fault(code, "row-misplaced", message, said, thread, found, call_id, seq)
+
+
+def _extra_rows(e: RowEvidence) -> Iterator[_Fault]:
+    rows, row_of, announced = e.rows, e.tool_rows.row_of, e.shown.announcements
+    owners = {message.row["id"]: message for message in e.messages if message.row}
+    others = rows.messages.keys() - owners - {row_of[c]["id"] for c in announced if c in row_of}
+    for (_, call), entry in e.tool_rows.entries.items() if others else ():
+        if call in announced and call not in row_of:  # it lost its row, but still names it
+            others.discard(as_text(entry.get("result_msg_id")))
+    for key in filter(others.__contains__, rows.messages) if others else ():
+        row = rows.messages[key]
+        role, call_id = row.get("role"), as_text(row.get("tool_call_id"))
+        if role == "tool":
+            is_fair = call_id in e.blamed if call_id else rows.is_page or not rows.has_every_row
+        else:  # it shows nothing
+            is_fair = not (text_of(row) or any(map(row.get, ("reasoning", "tools", "error"))))
+        # Without the table of threads, another thread may be one that the user made.
+        is_elsewhere = row.get("threadId") and row["threadId"] not in e.threads.values()
+        if not (is_fair or (is_elsewhere and "thread titles" in rows.lacks)):
+            holds = f"the {_name_call(e, call_id)}" if call_id else excerpt(text_of(row))
             said = f"The {role} row {key} holds {holds}, but the events call for no such row."
-            seq = seqs.get(as_text(row.get("parentId")) or "", last)
-            cause = "tool-row" if role == "tool" else "message"
-            yield _Fault(ROW_EXTRA, cause, seq, said, found=text_of(row))
-        for source, threads in pairing.spawned.items():
-            for thread in threads if source not in pairing.lanes else ():
-                is_ours = thread.get("type") == "isolation"  # users make threads of other types
-                if is_ours and thread["id"] not in pairing.threads.values():
-                    said = f"Thread {thread['id']} belongs to no subagent of the events."
-                    yield _Fault(THREAD_WRONG, "no-subagent", last, said, found=source)
+            owner = owners.get(as_text(row.get("parentId")))
+            cause, seq = "tool-row" if role == "tool" else "message", len(e.run.lines) - 1
+            fault = _Fault(ROW_EXTRA, cause, owner or e.main[-1], said, found=text_of(row))
+            yield fault if owner else fault._replace(seq=seq)
 
-    def _lost_writes(self) -> Iterator[_Fault]:
-        evidence, terminals = self.evidence, self.shown.terminals
-        if evidence.match.misplaced:
-            return
-        # Without an exit record, or for a CLI that stays open, the replay assumes exit 0. A CLI
-        # that fails may exit otherwise, and the app then saves the error by another route.
-        is_unknown = not evidence.exit.recorded or self.facts.stays_open
-        is_assumed = is_unknown and evidence.ending != "completed"
-        for write in {write.row_id: write for write in self.lost_writes}.values():
-            seq, fields = write.seq or 0, list(write.patch)
-            if seq in terminals and "error" in fields and (is_assumed or self._is_made_up(seq)):
-                continue
+
+def _extra_threads(e: RowEvidence) -> Iterator[_Fault]:
+    for source, threads in e.spawned.items():
+        for thread in threads if source not in e.lanes else ():
+            is_ours = thread.get("type") == "isolation"  # users make threads of other types
+            if is_ours and thread["id"] not in e.threads.values():
+                said = f"Thread {thread['id']} belongs to no subagent of the events."
+                seq = len(e.run.lines) - 1
+                yield _Fault(THREAD_WRONG, "no-subagent", e.main[-1], said, found=source, seq=seq)
+
+
+def _lost_writes(e: RowEvidence) -> Iterator[_Fault]:
+    run = e.run
+    if run.export or not run.executor or run.match.misplaced:
+        return
+    for write in {write.row_id: write for write in run.executor.lost_writes}.values():
+        seq, fields = write.seq or 0, list(write.patch)
+        if not ("error" in fields and seq in e.shown.terminals and _may_lose_error(e, seq)):
             said = (
                 f"The update of {', '.join(fields)} on {write.row_id} runs before that row "
                 "exists, so it is lost from the database."
             )
             cause = "error" if "error" in fields else "update"
-            yield _Fault(WRITE_LOST, cause, seq, said, expected=fields)
+            yield _Fault(WRITE_LOST, cause, e.main[-1], said, fields, seq=seq)
 
-    def _is_made_up(self, seq: int) -> bool:
-        """Losing an error that the wire never reported is no second fault."""
-        if self.evidence.ending not in ("completed", "interrupted"):
-            return False
-        data = self.shown.events[seq]["data"]
-        said = {as_text(data.get(key)) for key in ("message", "stderr")}
-        return all(retry.detail not in said for retry in self.facts.retries)
 
-    def folded(self, faults: list[_Fault]) -> list[Finding]:
-        """Faults of one cause become one finding, at the first of them."""
-        lost = {_PART_OF.get(key, key) for write in self.lost_writes for key in write.patch}
-        groups: dict[tuple[object, ...], list[_Fault]] = {}
-        for fault in sorted(faults, key=lambda fault: fault.seq):
-            if fault.code is not ROW_WRONG or fault.cause.rpartition("-")[0] not in lost:
-                groups.setdefault((fault.code, fault.cause, fault.severity), []).append(fault)
-        findings = []
-        for first, *others in groups.values():
-            message, hint = first.message, first.code.hint
-            if others:
-                lines = dict.fromkeys(filter(None, map(self._line, [first, *others])))
-                message += also_at(list(lines)) or f" Likewise {len(others)} more."
-            if self.is_indirect and first.code in (ROW_WRONG, ROW_MISSING, ROW_EXTRA):
-                hint += " The app's adapter may differ from the replay: load its dump to be sure."
-            findings.append(
-                first.code.at(
-                    self._line(first),
-                    message,
-                    call_id=first.call_id,
-                    severity=first.severity,
-                    hint=hint,
-                    cause=first.cause,
-                    expected=first.expected,
-                    found=first.found,
-                )
+def _may_lose_error(e: RowEvidence, seq: int) -> bool:
+    # Without an exit record, or for a CLI that stays open, the replay assumes exit 0. A CLI that
+    # fails may exit otherwise, and the app then saves the error by another route.
+    if e.run.ending != "completed" and (not e.run.exit.recorded or e.facts.stays_open):
+        return True
+    # Losing an error that the wire never reported is no second fault.
+    said = {as_text(e.data(seq).get(key)) for key in ("message", "stderr")}
+    is_made_up = all(retry.detail not in said for retry in e.facts.retries)
+    return is_made_up and e.run.ending in ("completed", "interrupted")
+
+
+# From faults to findings
+
+
+def _without_consequences(e: RowEvidence, faults: list[_Fault]) -> list[_Fault]:
+    """One mistake often spoils several rows. Only the fault that is nearest to it stays."""
+
+    def owners(code: Code, *causes: str) -> set[Message]:
+        return {f.owner for f in faults if f.code is code and (not causes or f.cause in causes)}
+
+    # What has no row of its own lands in the row beside it, or in the main conversation.
+    homeless = owners(ROW_MISSING) | owners(THREAD_WRONG, "no-rows")
+    crowded = {a if b in homeless else b for a, b in pairwise(e.messages) if {a, b} & homeless}
+    crowded |= {message_at(e.main, m.seq) for m in homeless if m.scope != MAIN}
+    split = {message.scope for message in owners(THREAD_WRONG, "not-one-thread")}
+    leaked = {message.scope for message in owners(SUBAGENT_ROW_IN_MAIN)}
+    doubled, unfilled = owners(ROW_EXTRA, "tool-row"), owners(TOOL_ROW_UNFILLED)
+    unsignalled = owners(ROW_WRONG, "wake-up signal")
+    misplaced = {f.cause for f in faults if f.code is ROW_WRONG and not f.severity}
+    writes = e.run.executor.lost_writes if e.run.executor and not e.run.export else ()
+    lost = {"text" if key == "content" else key for write in writes for key in write.patch}
+
+    def follows(fault: _Fault) -> bool:
+        code, cause, owner = fault[:3]
+        if owner.scope in split:
+            return cause != "not-one-thread"
+        if code is ROW_WRONG:
+            is_gain = fault.found is not None
+            return (
+                cause in lost
+                or (is_gain and owner in (unfilled if fault.call_id else crowded))
+                or (cause == "list of calls" and owner in doubled)
+                or (cause == "usage" and bool(fault.severity) and cause in misplaced)
             )
-        return findings
+        return (
+            (code is TOOL_ROW_UNFILLED and owner in doubled)
+            or (code is CHAIN_BROKEN and owner in unsignalled)
+            or (code is ROW_MISSING and owner.scope in leaked)
+        )
 
-    def _line(self, fault: _Fault) -> int | None:
+    return [fault for fault in faults if not follows(fault)]
+
+
+def _folded(e: RowEvidence, faults: list[_Fault]) -> list[Finding]:
+    """Faults of one cause become one finding, at the first of them."""
+    placed = [seq for seq, line in enumerate(e.run.lines) if line]
+
+    def seq_of(fault: _Fault) -> int:
+        return fault.owner.seq if fault.seq is None else fault.seq
+
+    def line_of(fault: _Fault) -> int | None:
         """An event that no line explains takes the next line that explains one, or the last."""
-        placed = self._placed
-        at = min(bisect_left(placed, fault.seq), len(placed) - 1)
-        return fault.line or (self.evidence.lines[placed[at]] if placed else None)
+        at = min(bisect_left(placed, seq_of(fault)), len(placed) - 1)
+        return fault.line or (e.run.lines[placed[at]] if placed else None)
 
-    @cached_property
-    def _placed(self) -> list[int]:
-        return [seq for seq, line in enumerate(self.evidence.lines) if line]
-
-
-def _name(message: Message) -> str:
-    if message.scope == MAIN:
-        return "An assistant message"
-    return (
-        f"{'A' if message.kind == 'message' else 'The'} {message.kind} of subagent {message.scope}"
-    )
-
-
-def _first_difference(expected: Any, found: Any) -> int:
-    """Two long values are quoted from a little before where they part."""
-    texts = [value if isinstance(value, str) else dumps(value) for value in (expected, found)]
-    return max(0, len(commonprefix(texts)) - 20)  # noqa: RUF071
-
-
-def _quoted(value: Any, start: int = 0) -> str:
-    text = value if isinstance(value, str) else dumps(value)
-    text = "…" + text[start:] if start else text
-    return excerpt(text) if isinstance(value, str) else cut(text, 80)
+    groups: dict[tuple[object, ...], list[_Fault]] = {}
+    for fault in sorted(faults, key=seq_of):
+        groups.setdefault((fault.code, fault.cause, fault.severity), []).append(fault)
+    findings = []
+    for like in groups.values():
+        code, cause, _, said, expected, found, call_id, _, severity, _ = like[0]
+        hint, (line, *also) = code.hint, map(line_of, like)
+        if also:
+            lines = dict.fromkeys(filter(None, (line, *also)))
+            said += also_at(list(lines)) or f" Likewise {len(also)} more."
+        if e.is_indirect and code in (ROW_WRONG, ROW_MISSING, ROW_EXTRA):
+            hint += " The app's adapter may differ from the replay: load its dump to be sure."
+        finding = code.at(line, said, call_id=call_id, severity=severity, hint=hint, cause=cause)
+        findings.append(finding._replace(expected=expected, found=found))
+    return findings

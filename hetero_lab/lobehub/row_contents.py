@@ -1,8 +1,8 @@
 """This compares what one row holds with what its events said."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from hetero_lab._util.javascript import head
@@ -12,15 +12,15 @@ from hetero_lab._util.values import (
     as_list,
     as_object,
     as_text,
+    cut,
     dumps,
+    excerpt,
     parsed_or_text,
 )
 from hetero_lab.checks.finding import Severity
-from hetero_lab.lobehub.exports import Rows
-from hetero_lab.lobehub.rows import PLACEHOLDER, Message, text_of
-from hetero_lab.shown.chat import Shown
-from hetero_lab.shown.events import Session, TurnEnd, Usage
-from hetero_lab.wire.facts import MAIN, Facts
+from hetero_lab.lobehub.rows import PLACEHOLDER, Message, RowEvidence, text_of
+from hetero_lab.shown.events import Session, Todos, TurnEnd, Usage
+from hetero_lab.wire.facts import MAIN
 
 _TITLE_LENGTH = 80
 _CLOCKS = ("updatedAt",)
@@ -42,48 +42,66 @@ class Difference(NamedTuple):
             return self.expected.startswith(self.found)
         return self.found is None
 
+    def __str__(self) -> str:
+        part, expected, found = self[:3]
+        if expected is None:
+            return f"has the {part} {quoted(found)}, which the events do not"
+        if found is None:
+            return f"lacks the {part} {quoted(expected)} that the events have"
+        # Long values are quoted from a little before the place where they differ.
+        texts = [value if isinstance(value, str) else dumps(value) for value in (expected, found)]
+        at = max(0, len(commonprefix(texts)) - 20)  # noqa: RUF071
+        return f"has the {part} {quoted(found, at)}, but the events have {quoted(expected, at)}"
+
+
+def quoted(value: Any, start: int = 0) -> str:
+    text = value if isinstance(value, str) else dumps(value)
+    text = "…" + text[start:] if start else text
+    return excerpt(text) if isinstance(value, str) else cut(text, 80)
+
 
 class Contents:
-    """With `is_indirect`, the app's own adapter gave the rows, and may word things its own way."""
+    """This compares the rows of one run. The app's own adapter may word some things its own way."""
 
-    def __init__(
-        self, shown: Shown, facts: Facts, rows: Rows, is_indirect: bool, may_be_resumed: bool
-    ) -> None:
-        self._shown, self._facts, self._lacks = shown, facts, rows.lacks
-        self._is_indirect = is_indirect
-        # The app subtracts the usage of earlier runs, which the replay may not know.
-        self._usage_may_be_less = is_indirect and may_be_resumed and facts.usage_is_cumulative
+    def __init__(self, evidence: RowEvidence) -> None:
+        self._shown, self._facts, self._lacks = evidence.shown, evidence.facts, evidence.rows.lacks
+        self._is_indirect, self._data = evidence.is_indirect, evidence.data
+        self._may_be_resumed = evidence.run.may_be_resumed
+        starts = self._shown.all(Session)
+        opening = self._data(0) if starts and starts[0].seq == 0 else {}
+        self._opening = {} if opening.get("newStep") else opening
+        self._payloads = self._first_payloads()
+        self._snapshots = self._last_snapshots()
 
-    def _data(self, seq: int) -> Object:
-        return as_object(self._shown.events[seq].get("data"))
-
-    def of_message(self, message: Message, row: Object) -> Iterator[Difference]:
+    def of_message(self, message: Message, row: Object) -> list[Difference]:
+        differences = []
         if row.get("role") != message.role:
-            yield Difference("role", message.role, row.get("role"))
+            differences.append(Difference("role", message.role, row.get("role")))
         if row.get("content") != message.text and not self._holds_text(message, text_of(row)):
             seq = self._first_chunk(message, "text")
-            yield Difference("text", message.text or None, text_of(row) or None, None, seq)
-        reasoning = row.get("reasoning")
-        if (reasoning or message.reasoning) and "reasoning" not in self._lacks:
+            differences += [
+                Difference("text", message.text or None, text_of(row) or None, None, seq)
+            ]
+        reasoning, said = row.get("reasoning"), message.reasoning
+        if (reasoning or said) and "reasoning" not in self._lacks:
             found = as_text(as_object(reasoning).get("content")) or ""
-            if found.strip() != message.reasoning.strip():
+            if found.strip() != said.strip():
                 seq = self._first_chunk(message, "reasoning")
-                yield Difference("reasoning", message.reasoning or None, found or None, None, seq)
+                differences.append(Difference("reasoning", said or None, found or None, None, seq))
         if "models" in self._lacks or (message.is_blank and not row.get("error")):
-            return
-        metadata = as_object(row.get("metadata"))
+            return differences
+        metadata, data = as_object(row.get("metadata")), self._data(message.usage_seq)
         signal = metadata.get("signal") or None
         expected = self._data(message.seq).get("externalSignal") if message.is_woken else None
-        if not _holds(signal, expected):
-            yield Difference("wake-up signal", expected, signal)
-        yield from self._usage(message, row.get("usage") or metadata.get("usage") or None)
-        data = self._data(message.usage_seq) if message.usage_seq else {}
-        for key, known in self._origins.items():
-            said, stored = data.get(key), row.get(key) or None
-            # What the run's opening event names is due on every main row.
-            is_due = message.scope == MAIN and key in self._opening
-            if stored != said if said else (stored or is_due) and known and stored not in known:
-                yield Difference(key, said or known[0], stored, "warning", message.usage_seq)
+        if signal != expected and not _holds(signal, expected):
+            differences.append(Difference("wake-up signal", expected, signal))
+        usage = row.get("usage") or metadata.get("usage") or None
+        if usage != (expected := data.get("usage") or None):
+            differences += self._usage(expected, usage, message.usage_seq)
+        for key in ("model", "provider"):
+            if (stored := row.get(key) or None) != (data.get(key) or self._opening.get(key)):
+                differences += self._origin(message, key, data.get(key), stored)
+        return differences
 
     def _first_chunk(self, message: Message, voice: Any) -> int | None:
         if message.kind != "message" or not getattr(message, voice):
@@ -100,39 +118,38 @@ class Contents:
         echoes = (as_text(error.get("stderr") or error.get("message")) or "" for error in errors)
         return not found and message.scope == MAIN and text.split() in map(str.split, echoes)
 
+    def _origin(self, message: Message, key: str, said: Any, stored: Any) -> list[Difference]:
+        """If a message names no model or provider, its row may have any that the events name."""
+        known = [said] if said else self._origins[key]
+        # What the run's opening event names is due on every main row.
+        is_due = said or stored or (message.scope == MAIN and self._opening.get(key))
+        is_wrong = is_due and known and stored not in known
+        return [Difference(key, known[0], stored, "warning", message.usage_seq)] if is_wrong else []
+
     @cached_property
     def _origins(self) -> dict[str, list[Any]]:
-        """These are all the models and providers that the events name."""
         said = [self._data(seq) for kind in (Session, Usage) for seq, _ in self._shown.all(kind)]
         return {
             key: list(dict.fromkeys(filter(None, (as_text(data.get(key)) for data in said))))
             for key in ("model", "provider")
         }
 
-    @cached_property
-    def _opening(self) -> set[str]:
-        starts = (self._data(seq) for seq, _ in self._shown.all(Session)[:1] if seq == 0)
-        return {k for data in starts if not data.get("newStep") for k in data if data[k]}
-
-    def _usage(self, message: Message, found: Any) -> Iterator[Difference]:
-        seq = message.usage_seq
-        expected = (self._data(seq).get("usage") or None) if seq is not None else None
-        if found == expected:
-            return
+    def _usage(self, expected: Any, found: Any, seq: int | None) -> list[Difference]:
         if found is None:
-            if "usage" not in self._lacks:
-                yield Difference("usage", expected, None, "warning", seq)
-        elif expected is None:
-            yield Difference("usage", None, found, "warning" if self._is_indirect else None)
-        elif not _holds(found, expected):
-            counts = ((as_object(found).get(key), count) for key, count in expected.items())
-            is_less = all((as_count(ours) or 0) <= (as_count(all_) or 0) for ours, all_ in counts)
-            if not (is_less and self._usage_may_be_less):
-                yield Difference("usage", expected, found, None, seq)
+            lost = Difference("usage", expected, None, "warning", seq)
+            return [] if "usage" in self._lacks else [lost]
+        if expected is None:
+            return [Difference("usage", None, found, "warning" if self._is_indirect else None)]
+        # The app subtracts the usage of earlier runs, which the replay may not know.
+        may_be_less = self._is_indirect and self._may_be_resumed and self._facts.usage_is_cumulative
+        counts = ((as_object(found).get(key), count) for key, count in expected.items())
+        is_less = all((as_count(ours) or 0) <= (as_count(all_) or 0) for ours, all_ in counts)
+        is_right = (may_be_less and is_less) or _holds(found, expected)
+        return [] if is_right else [Difference("usage", expected, found, None, seq)]
 
     def of_error(self, seq: int | None, found: Any) -> Difference | None:
         """Without an event, the error is the process's, in the app's own words."""
-        data, error = {} if seq is None else self._data(seq), as_object(found)
+        data, error = self._data(seq), as_object(found)
         message, body = as_text(data.get("message")), as_object(error.get("body"))
         if not found:
             return Difference("error", message or data, None)
@@ -172,88 +189,81 @@ class Contents:
         said = {"title": title, "subagentType": spawn.get("subagentType")}
         return {"type": "isolation"} | {key: value for key, value in said.items() if value}
 
-    def of_call(self, call_id: str, entry: Object | None, row: Object) -> list[Difference]:
+    def of_call(self, call_id: str, entry: Object | None, row: Object) -> Difference | None:
         """A call is stored twice: in its assistant's `tools[]`, and on its own row."""
-        call, payload = self._shown.announcements[call_id][0].event, self._payloads.get(call_id, {})
-        copies = [] if entry is None else [entry]
-        if "tool states" not in self._lacks:
-            copies.append(as_object(row.get("plugin")))
-        differences = []
         if row.get("role") != "tool":
-            differences.append(Difference("role", "tool", row.get("role")))
-        for copy in copies:
+            return Difference("role", "tool", row.get("role"))
+        call, payload = self._shown.announcements[call_id][0].event, self._payloads.get(call_id, {})
+        plugin = None if "tool states" in self._lacks else as_object(row.get("plugin"))
+        right: object = ()  # arguments that have been parsed, and are right
+        for copy in (entry, plugin):
+            if copy is None:
+                continue
             if (name := copy.get("apiName") or None) != (call.name or None):
-                differences.append(Difference("name", call.name or None, name))
-            arguments = copy.get("arguments")
-            if parsed_or_text(as_text(arguments) or "{}") != call.input and not (
-                arguments == payload.get("arguments") and not isinstance(arguments, str)
-            ):
-                differences.append(Difference("arguments", call.input, arguments or None))
-            differences += (
-                Difference(f"tool {key}", payload[key], copy.get(key))
-                for key in ("identifier", "type")
-                if payload.get(key) and copy.get(key) != payload[key]
-            )
-        return differences
+                return Difference("name", call.name or None, name)
+            if (arguments := copy.get("arguments")) != right:
+                is_as_sent = not isinstance(arguments, str) and arguments == payload.get(
+                    "arguments"
+                )
+                if not is_as_sent and parsed_or_text(as_text(arguments) or "{}") != call.input:
+                    return Difference("arguments", call.input, arguments or None)
+                right = arguments
+            for key in ("identifier", "type"):
+                if (said := payload.get(key)) and copy.get(key) != said:
+                    return Difference(f"tool {key}", said, copy.get(key))
+        return None
 
-    @cached_property
-    def _payloads(self) -> dict[str, Object]:
+    def _first_payloads(self) -> dict[str, Object]:
         """The lists are cumulative, so each is read from its end, and only as far as it is new."""
-        new: dict[int, set[str]] = {}
-        for call_id, announcements in self._shown.announcements.items():
-            new.setdefault(announcements[0].seq, set()).add(call_id)
         payloads: dict[str, Object] = {}
-        for seq, wanted in new.items():
-            for payload in reversed(as_list(self._data(seq).get("toolsCalling"))):
-                if (key := as_text(as_object(payload).get("id")) or "") in wanted:
-                    payloads[key] = payload
-                    wanted.remove(key)
-                    if not wanted:
-                        break
+        read, rest = -1, iter([])
+        for call_id, announcements in reversed(self._shown.announcements.items()):
+            if (seq := announcements[0].seq) != read:
+                read, rest = seq, reversed(as_list(self._data(seq).get("toolsCalling")))
+            for payload in rest:
+                if isinstance(payload, dict) and payload.get("id") == call_id:
+                    payloads[call_id] = payload
+                    break
         return payloads
 
-    def of_result(self, call_id: str, row: Object) -> list[Difference]:
-        results, found = self._shown.results.get(call_id), row.get("content") or None
+    def of_result(self, call_id: str, row: Object) -> Difference | None:
+        results, found = self._shown.results.get(call_id, ()), row.get("content") or None
         seq, result = results[-1] if results else (None, None)
-        data = self._data(seq) if seq is not None else {}
-        expected, call = data.get("content") or None, self._facts.calls.get(call_id)
-        differences = []
+        data, call = self._data(seq), self._facts.calls.get(call_id)
+        expected = data.get("content") or None
         # The host uploads a result's images, and puts links in their place.
         is_uploaded = call and call.attachments and "![" in (as_text(found) or "")
         if found != expected and not is_uploaded:
             ours, theirs = ((as_text(value) or "").strip() for value in (found, expected))
             printed = call.result.strip() if call and self._is_indirect else None
             if ours != theirs and not (printed and printed == ours):
-                differences.append(Difference("result", theirs or None, ours or None, None, seq))
+                return Difference("result", theirs or None, ours or None, None, seq)
         if "tool states" in self._lacks:
-            return differences
+            return None
         error = row.get("pluginError") or None
         if result and result.failed:
-            if error is None or (
-                expected and as_object(error).get("message") not in (found, expected)
-            ):
-                differences.append(Difference("failure", {"message": expected}, error, None, seq))
-        elif error and not any(earlier.event.failed for earlier in results or ()):
-            differences.append(Difference("failure", None, error, None, seq))
+            if not error or (expected and as_object(error).get("message") not in (found, expected)):
+                return Difference("failure", {"message": expected}, error, None, seq)
+        elif error and not any(earlier.event.failed for earlier in results):
+            return Difference("failure", None, error, None, seq)
         state, stored = self._snapshots.get(call_id), row.get("pluginState") or None
         if final := as_object(data.get("pluginState")):
             state = (state or {}) | final
-        if stored != state and not is_uploaded:
-            # Another version of the adapter may well keep other things for a tool's card.
-            is_minor = self._is_indirect and "todos" not in (state or as_object(stored))
-            is_invented = stored and len(results or ()) < 2
-            if not _holds(stored, state) if state else is_invented:
-                severity: Severity | None = "warning" if is_minor else None
-                differences.append(Difference("state", state or None, stored, severity, seq))
-        return differences
+        if stored == state or is_uploaded:
+            return None
+        if _holds(stored, state) if state else not stored or len(results) > 1:
+            return None
+        # Another version of the adapter may well keep other things for a tool's card.
+        is_minor = self._is_indirect and "todos" not in (state or as_object(stored))
+        return Difference("state", state or None, stored, "warning" if is_minor else None, seq)
 
-    @cached_property
-    def _snapshots(self) -> dict[str, Object]:
+    def _last_snapshots(self) -> dict[str, Object]:
         """This is the last valid state that each call sent before its result."""
         shown = self._shown
         latest: dict[str, tuple[int, Object]] = {}
-        for seq, event in enumerate(shown.events):
-            data = event["data"]
+        # A snapshot shows a todo list or nothing, so the other events need not be read.
+        for seq in sorted([*shown.silent, *(todos.seq for todos in shown.all(Todos))]):
+            data = shown.events[seq]["data"]
             if "snapshotSeq" in data and data.get("chunkType") == "tool_state":
                 key, number = as_text(data.get("toolCallId")) or "", as_count(data["snapshotSeq"])
                 announced, results = shown.announcements.get(key), shown.results.get(key)

@@ -1,30 +1,41 @@
-"""This pairs the calls and messages of the events with the rows that hold them."""
+"""This pairs the events' calls and messages with rows, and says which rows should be there."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal, TypeVar
+from operator import attrgetter
+from typing import Literal, NamedTuple, TypeVar
 
 from hetero_lab._util.javascript import concatenated
 from hetero_lab._util.values import Object, as_object, as_text, objects_in
-from hetero_lab.lobehub.exports import Rows, message_id_of
+from hetero_lab.checks.finding import Finding
+from hetero_lab.lobehub.exports import Part, Rows, message_id_of
+from hetero_lab.lobehub.persistence.executor import Executor
 from hetero_lab.shown.chat import Lane, Shown
 from hetero_lab.shown.events import Subagent
-from hetero_lab.shown.match import take_owner
-from hetero_lab.wire.facts import MAIN, Call, Facts
+from hetero_lab.shown.match import Match, take_owner
+from hetero_lab.wire.facts import MAIN, Call, Ending, Facts
+from hetero_lab.wire.outcome import Exit
 
 PLACEHOLDER = "..."  # the content of a run's first row, until it gets text
 Item = TypeVar("Item")
+_SEQ = attrgetter("seq")
+
+
+def rows_of(executor: Executor | None, export: Rows | None) -> Rows:
+    if export or not executor:
+        return export or Rows({})
+    return Rows(executor.messages, executor.threads, frozenset(["msg_user"]))
 
 
 class ToolRows:
     """This finds each call's own row, and its entry in an assistant's `tools[]`."""
 
     def __init__(self, rows: Rows, facts: Facts) -> None:
-        self._rows = rows
+        self.rows, self._facts = rows, facts
         self.entries: dict[tuple[str | None, str], Object] = {}  # of tools[], by row and call id
         self.row_of: dict[str, Object] = {}  # the newest row of each call
         for row in rows.messages.values():
@@ -34,39 +45,39 @@ class ToolRows:
                 for entry in objects_in(row["tools"]):
                     self.entries[row["id"], as_text(entry.get("id")) or ""] = entry
         if "call ids" in rows.lacks:
-            self._infer_rows(facts)
-        self.call_of = {row["id"]: call_id for call_id, row in self.row_of.items()}
-        present = [call for call in facts.calls.values() if call.id in self.row_of]
-        self._scopes = {call.step.scope for call in present} or {MAIN}
-        self._first_line = min((call.line for call in present), default=0)
-        self._last_line = max((call.line for call in present), default=0)
+            self._infer_rows()
 
     def should_have(self, call: Call) -> bool:
-        """Whether these rows would hold the call's row if it existed."""
-        rows = self._rows
-        if "subagents" in rows.lacks and call.step.scope not in self._scopes:
+        """This says whether these rows would include the call's row, if it existed."""
+        scopes, lines = self._reach
+        if "subagents" in self.rows.lacks and call.step.scope not in scopes:
             return False
-        if not rows.is_page or self._first_line < call.line < self._last_line:
-            return True
         # A tool row is made before the next assistant row, so a page with both would have it.
-        lister = self.lister_of.get(call.id)
-        return lister is not None and lister in self._followed
+        is_followed = self.lister_of.get(call.id) in self._followed
+        return not self.rows.is_page or call.line in lines or is_followed
+
+    @cached_property
+    def _reach(self) -> tuple[set[str], range]:
+        """These are the scopes of the calls that have rows, and the lines between those calls."""
+        present = [call for call in self._facts.calls.values() if call.id in self.row_of]
+        lines = [call.line for call in present] or [0]
+        return {call.step.scope for call in present} or {MAIN}, range(min(lines) + 1, max(lines))
 
     @cached_property
     def lister_of(self) -> dict[str, str]:
-        """The assistant row that has each call in its tools[]."""
+        """This gives each call the assistant row that has it in its tools[]."""
         return {call_id: row_id for row_id, call_id in self.entries if row_id}
 
     @cached_property
     def _followed(self) -> set[str]:
-        """The assistant rows that are not the last of their thread."""
-        assistants = [row for row in self._rows.messages.values() if row.get("role") == "assistant"]
+        """These assistant rows are not the last of their thread."""
+        assistants = [row for row in self.rows.messages.values() if row.get("role") == "assistant"]
         last = {as_text(row.get("threadId")): row["id"] for row in assistants}
         return {row["id"] for row in assistants} - set(last.values())
 
-    def _infer_rows(self, facts: Facts) -> None:
-        """From result_msg_id; failing that, from the order of an assistant's children."""
-        messages = self._rows.messages
+    def _infer_rows(self) -> None:
+        """Rows without call ids are found by result_msg_id, or else by their order or content."""
+        messages = self.rows.messages
         unlinked: dict[str | None, list[str]] = {}
         for (parent_id, call_id), entry in self.entries.items():
             link = as_text(entry.get("result_msg_id"))
@@ -76,7 +87,7 @@ class ToolRows:
                 unlinked.setdefault(parent_id, []).append(call_id)
         claimed = {row["id"] for row in self.row_of.values()}
         listed = {call_id for _, call_id in self.entries}
-        unlisted = [call for call in facts.calls.values() if call.id not in listed]
+        unlisted = [call for call in self._facts.calls.values() if call.id not in listed]
         by_result = _unique((call.result.strip(), call) for call in unlisted)
         for row in messages.values():
             if row.get("role") != "tool" or row["id"] in claimed:
@@ -87,7 +98,7 @@ class ToolRows:
             # On a page, most rows without a parent belong to calls of the page before.
             elif (
                 owner := by_result.pop(content.strip(), None)
-                if self._rows.is_page
+                if self.rows.is_page
                 else take_owner(unlisted, content)
             ):
                 self.row_of[owner.id] = row
@@ -95,7 +106,7 @@ class ToolRows:
 
 @dataclass(slots=True, eq=False)
 class Message:
-    """The events call for a row that holds this."""
+    """This is one message of the events, which should have a row of its own."""
 
     kind: Literal["message", "prompt", "report"]  # a subagent's first and last rows are special
     scope: str
@@ -107,6 +118,8 @@ class Message:
     usage_seq: int | None = None
     is_woken: bool = False  # by a background task
     row: Object | None = None
+    is_covered: bool = True  # the rows would include its row, if the app had written one
+    is_open: bool = False  # it was still being written when the events stopped
 
     @property
     def role(self) -> str:
@@ -122,14 +135,16 @@ def text_of(row: Object) -> str:
     return "" if content == PLACEHOLDER else content
 
 
-def messages_of(shown: Shown) -> dict[str, list[Message]]:
+def message_at(lane: list[Message], seq: int) -> Message:
+    return lane[bisect_right(lane, seq, lo=1, key=_SEQ) - 1]
+
+
+def _messages_of(shown: Shown) -> dict[str, list[Message]]:
     """This lists each scope's messages in order, from the events alone."""
     lanes = {scope: _in_lane(scope, lane) for scope, lane in shown.lanes.items()}
-    seqs = {scope: [message.seq for message in lane] for scope, lane in lanes.items()}
     for call_id, announcements in shown.announcements.items():
         for seq, call in announcements:
-            at = bisect_left(seqs[call.scope], seq + 1) - 1
-            lanes[call.scope][max(at, 0)].calls.append(call_id)
+            message_at(lanes[call.scope], seq).calls.append(call_id)
     prompts = {event.scope: event.prompt for _, event in reversed(shown.all(Subagent))}
     for scope, lane in lanes.items():
         if scope != MAIN:
@@ -138,6 +153,7 @@ def messages_of(shown: Shown) -> dict[str, list[Message]]:
             closing = next((at for at in shown.results.get(scope, ()) if at.seq > start), None)
             if closing and (report := as_text(closing.event.content)):
                 lane.append(Message("report", scope, closing.seq, report))
+        lane[-1].is_open = lane[-1].kind == "message"
     return lanes
 
 
@@ -146,84 +162,75 @@ def _in_lane(scope: str, lane: Lane) -> list[Message]:
     for bubble in lane.bubbles:
         # The app takes a second start with the same id for a redelivery.
         if not (messages and bubble.message_id and bubble.message_id == messages[-1].message_id):
-            is_woken = bubble.woken_by is not None
-            messages.append(
-                Message(
-                    "message", scope, bubble.seq, message_id=bubble.message_id, is_woken=is_woken
-                )
-            )
+            messages.append(Message("message", scope, bubble.seq, "", "", bubble.message_id))
+            messages[-1].is_woken = bubble.woken_by is not None
         if bubble.usage:
             messages[-1].usage_seq = bubble.usage.seq
     for voice, chunks in lane.chunks.items():
-        if chunks.seqs:
-            starts = [bisect_left(chunks.seqs, message.seq) for message in messages]
-            for message, (start, end) in zip(messages, pairwise([*starts, None]), strict=True):
+        end = len(chunks.seqs)
+        for message in reversed(messages) if end else ():
+            if (start := bisect_left(chunks.seqs, message.seq)) < end:
                 setattr(message, voice, concatenated(chunks.texts[start:end]))
+                end = start
     return messages
 
 
 class Pairing:
     """This gives each message its row: by its calls, its id, its text, or else its neighbours."""
 
-    def __init__(self, shown: Shown, rows: Rows, tool_rows: ToolRows) -> None:
-        self.lanes = messages_of(shown)
-        self._rows, self._tool_rows = rows, tool_rows
-        # The rows that no message has claimed yet.
-        self.spare = {key: row for key, row in rows.messages.items() if row.get("role") != "tool"}
-        messages = [message for lane in self.lanes.values() for message in lane]
-        for message in messages:
-            if message.calls:
-                once = (call for call in message.calls if len(shown.announcements[call]) == 1)
-                self._claim(message, next(filter(None, map(self._holder, once)), None))
-        self._by_key(messages, lambda message: message.message_id, message_id_of)
-        self._by_key(messages, lambda message: message.text.strip(), lambda r: text_of(r).strip())
+    def __init__(self, shown: Shown, tool_rows: ToolRows) -> None:
+        self.lanes = _messages_of(shown)
+        self.rows, self.tool_rows = tool_rows.rows, tool_rows
+        # No message has claimed these rows yet.
+        self._spare = {k: row for k, row in self.rows.messages.items() if row.get("role") != "tool"}
+        self.spawned: dict[str | None, list[Object]] = {}  # threads, by the call that each names
+        for thread in self.rows.threads.values():
+            source = as_text(as_object(thread.get("metadata")).get("sourceToolCallId"))
+            self.spawned.setdefault(source, []).append(thread)
+        self.messages = [message for lane in self.lanes.values() for message in lane]
+        for message in self.messages:
+            for call in message.calls:
+                if len(shown.announcements[call]) == 1 and (holder := self._holder(call)):
+                    self._claim(message, holder)
+                    break
+        self._by_key(attrgetter("message_id"), message_id_of)
+        self._by_key(lambda message: message.text.strip(), lambda row: text_of(row).strip())
         self.threads = {scope: self._thread_of(scope) for scope in self.lanes}
-        if self.spare:
+        if self._spare:
             self._by_neighbours()
 
     def _claim(self, message: Message, row_id: object) -> None:
-        if message.row is None and isinstance(row_id, str) and row_id in self.spare:
-            message.row = self.spare.pop(row_id)
+        if message.row is None and isinstance(row_id, str) and row_id in self._spare:
+            message.row = self._spare.pop(row_id)
 
     def _holder(self, call_id: str) -> str | None:
-        tool_rows = self._tool_rows
+        tool_rows = self.tool_rows
         parent = as_text(tool_rows.row_of.get(call_id, {}).get("parentId"))
         if (parent, call_id) in tool_rows.entries:
             return parent
         return tool_rows.lister_of.get(call_id) or parent
 
     def _by_key(
-        self,
-        messages: Sequence[Message],
-        of_message: Callable[[Message], str | None],
-        of_row: Callable[[Object], str | None],
+        self, of_message: Callable[[Message], str | None], of_row: Callable[[Object], str | None]
     ) -> None:
-        """Only a key that occurs once on each side is to be trusted."""
-        waiting = _unique((of_message(m), m) for m in messages if m.row is None)
-        for key, row in _unique((of_row(row), row) for row in self.spare.values()).items():
-            if key in waiting:
-                self._claim(waiting[key], row["id"])
+        """Only a key that occurs once on each side can be trusted."""
+        if self._spare:
+            waiting = _unique((of_message(m), m) for m in self.messages if m.row is None)
+            for key, row in _unique((of_row(row), row) for row in self._spare.values()).items():
+                if key in waiting:
+                    self._claim(waiting[key], row["id"])
 
     def _thread_of(self, scope: str) -> str | None:
         if scope == MAIN:
             return None
-        lane, row_of = self.lanes[scope], self._tool_rows.row_of
+        lane, row_of = self.lanes[scope], self.tool_rows.row_of
         rows = [m.row for m in lane] + [row_of.get(call) for m in lane for call in m.calls]
         votes = Counter(filter(None, (as_text(row.get("threadId")) for row in rows if row)))
         votes.update(thread["id"] for thread in self.spawned.get(scope, ()))
         return votes.most_common(1)[0][0] if votes else None
 
-    @cached_property
-    def spawned(self) -> dict[str | None, list[Object]]:
-        """These are the threads, by the call that each says it comes from."""
-        spawned: dict[str | None, list[Object]] = {}
-        for thread in self._rows.threads.values():
-            source = as_text(as_object(thread.get("metadata")).get("sourceToolCallId"))
-            spawned.setdefault(source, []).append(thread)
-        return spawned
-
     def _by_neighbours(self) -> None:
-        rows = self._rows
+        rows = self.rows
         # By thread for its first row, and by row for the next in its thread and for its child.
         after: dict[str | None, str] = {}
         before: dict[str, str | None] = {}
@@ -235,7 +242,7 @@ class Pairing:
                 after[previous] = last[thread] = key
         child = {
             (as_text(row.get("parentId")), row.get("role") == "user"): key
-            for key, row in reversed(self.spare.items())
+            for key, row in reversed(self._spare.items())
         }
         for scope, lane in self.lanes.items():
             thread = self.threads[scope]
@@ -254,11 +261,122 @@ class Pairing:
 
     def _claim_beside(self, message: Message, *row_ids: object) -> None:
         for row_id in row_ids:
-            if self.spare.get(as_text(row_id) or "", {}).get("role") == message.role:
+            if self._spare.get(as_text(row_id) or "", {}).get("role") == message.role:
                 self._claim(message, row_id)
 
 
 def _unique(pairs: Iterable[tuple[str | None, Item]]) -> dict[str, Item]:
-    keyed = [(key, item) for key, item in pairs if key]
-    counts = Counter(key for key, _ in keyed)
-    return {key: item for key, item in keyed if counts[key] == 1}
+    found: dict[str, Item | None] = {}
+    for key, item in pairs:
+        if key:
+            found[key] = None if key in found else item
+    return {key: item for key, item in found.items() if item is not None}
+
+
+class StoredRun(NamedTuple):
+    """This is one finished run, with the rows of its export or else of its replay."""
+
+    match: Match
+    lines: Sequence[int | None]  # of each event
+    executor: Executor | None
+    export: Rows | None
+    has_dump: bool  # the events are the app's own
+    earlier: Sequence[Finding]  # of the raw and adapter layers
+    ending: Ending | None
+    exit: Exit
+    may_be_resumed: bool = True
+    events_are_whole: bool = True
+
+
+class RowEvidence(Pairing):
+    """This adds what the checks must excuse: gaps in an export, and faults of earlier layers."""
+
+    def __init__(self, run: StoredRun, tool_rows: ToolRows) -> None:
+        super().__init__(run.match.shown, tool_rows)
+        self.run, self.shown, self.facts = run, run.match.shown, run.match.facts
+        self.main = self.lanes[MAIN]
+        # The app wrote these rows from events of its own adapter, which we do not have.
+        self.is_indirect = bool(run.export) and not run.has_dump
+        # After Stop the app drops events, such as the result that says a call was cut short.
+        self.was_stopped = self.is_indirect and run.ending == "interrupted"
+        self.process_error = run.executor.process_error if run.executor else run.exit.failure
+        is_unknown = run.export and not run.exit.recorded and run.ending != "completed"
+        self.may_have_failed = bool(self.process_error or is_unknown)
+        self._note_earlier_faults()
+        # The app starts afresh at each prompt. These events end one, with another to follow.
+        self.prompt_ends: list[int] = []
+        if run.export or self.shown.vocabulary.transport == "codex-app-server":
+            ends = zip(self.shown.terminals, self.facts.turns[1:], strict=False)
+            self.prompt_ends = [seq for seq, later in ends if later.origin == "prompt"]
+        self.absent_prompts: set[int] = set()
+        self.shows_a_thread = False  # the share dialog exports the open view, which may be one
+        if run.export:
+            self._note_what_is_left_out()
+
+    def _note_earlier_faults(self) -> None:
+        errors = [finding for finding in self.run.earlier if finding.severity == "error"]
+        self.events_mislead = self.is_indirect and any(
+            f.layer == "adapter" and f.code.startswith(("text", "step", "adapter")) for f in errors
+        )
+        leaks = self.run.match.misplaced
+        self.unsound = {s for leak in leaks for s in (leak.content.step.scope, leak.shown_in)}
+        self.unsound.update(filter(None, (incident.call_id for incident in self.facts.reused_ids)))
+        self.unsound.discard(MAIN)
+        self.blamed = {finding.call_id for finding in errors} | self.unsound  # calls, by id
+        self.blamed.update(
+            c.id for c in self.facts.calls.values() if c.garbled or c.step.scope in self.unsound
+        )
+        announced = self.shown.announcements.items()
+        self._repeated = {id for id, found in announced if len(found) > 1} - self.blamed
+        self.blamed |= self._repeated
+
+    def _note_what_is_left_out(self) -> None:
+        rows = self.rows
+        if present := {self.prompt_of(message.seq) for message in self.main if message.row}:
+            self.absent_prompts = set(range(len(self.prompt_ends) + 1)) - present
+        is_one_view = "subagents" in rows.lacks
+        self.shows_a_thread = is_one_view and any(m.row and m.scope != MAIN for m in self.messages)
+        for scope, lane in self.lanes.items():
+            paired = [at for at, message in enumerate(lane) if message.row]
+            is_part = rows.is_page or self.shows_a_thread or (is_one_view and scope != MAIN)
+            is_hidden = not (rows.has_every_row or lane[0].text or lane[0].row)
+            for at, message in enumerate(lane):
+                if is_part:
+                    message.is_covered = bool(paired) and paired[0] <= at <= paired[-1]
+                else:
+                    is_absent = self.prompt_of(message.seq) in self.absent_prompts
+                    message.is_covered = at >= is_hidden and not is_absent
+
+    def prompt_of(self, seq: int) -> int:
+        return bisect_left(self.prompt_ends, seq)
+
+    def data(self, seq: int | None) -> Object:
+        return {} if seq is None or seq < 0 else self.shown.events[seq]["data"]
+
+    def not_compared(self) -> str | None:
+        """This is a clause, such as "the export is one page of the topic"."""
+        clauses = list(self._left_out()) if self.run.export else []
+        if self._repeated:
+            clauses.append(f"{len(self._repeated)} call ids are used more than once")
+        if self.events_mislead:
+            clauses.append("the app's own events are not loaded, and the replay's have errors")
+        return "; ".join(clauses) or None
+
+    def _left_out(self) -> Iterator[str]:
+        rows = self.rows
+        has: dict[Part, object] = {
+            "subagents": len(self.lanes) > 1,
+            "thread titles": len(self.lanes) > 1 and "subagents" not in rows.lacks,
+            "parent links": len(rows.messages) > 1,
+            "reasoning": any(message.reasoning for message in self.messages),
+            "errors": self.run.ending != "completed",
+            "usage": any(message.usage_seq for message in self.main),
+            "tool states": self.shown.announcements,
+        }
+        lacks = rows.lacks if self.main[-1].row or rows.has_every_row else rows.lacks | {"errors"}
+        if parts := [part for part, is_there in has.items() if is_there and part in lacks]:
+            yield f"the export has no {', '.join(parts)}"
+        if rows.is_page and not all(m.row or m.is_blank for m in self.main):
+            yield "the export is one page of the topic"
+        elif self.absent_prompts:
+            yield f"the export lacks {len(self.absent_prompts)} of the run's prompts"

@@ -16,7 +16,7 @@ from hetero_lab.lobehub import host
 from hetero_lab.lobehub.dumps import RawLines, normalise
 from hetero_lab.lobehub.exports import Rows
 from hetero_lab.lobehub.persistence.executor import Executor
-from hetero_lab.lobehub.row_checks import rows_of
+from hetero_lab.lobehub.rows import rows_of
 from hetero_lab.lobehub.vocabulary import LobeHub
 from hetero_lab.pipeline.ownership import ONLY_LOBEHUB_HAS_ROWS, refuse_another_vocabulary
 from hetero_lab.pipeline.reading import Reading
