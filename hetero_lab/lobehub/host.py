@@ -230,10 +230,9 @@ class _TraeRun(_PlainRun):
     def finish(self) -> None:
         """TRAE's host waits for a quiet moment, so late updates come before the completion."""
         failure = self._order.spawn.exit().process_error
-        end = self._end or (
-            failure and ({"type": f"{self._prefix}_error", "message": failure}, None)
-        )
-        self._pass_on([*self._released(), *([end] if end else [])])
+        if failure and not self._end:
+            self._end = {"type": f"{self._prefix}_error", "message": failure}, None
+        self._pass_on([*self._released(), *filter(None, [self._end])])
         self._instance.finish()
         if log := self._order.read_log:
             log.reads = _as_reads_of_lines(log.reads)
@@ -252,14 +251,19 @@ class _TraeRun(_PlainRun):
         return [{"type": "session_configured", "model": model}, session] if model else [session]
 
     def _on_update(self, update: Object, line: int) -> None:
-        if update.get("sessionUpdate") == "config_option_update" and (
-            model := acp.model_of(update)
-        ):
+        if model := acp.model_of(update):  # of a config_option_update
             self._held.append(({"type": "session_configured", "model": model}, line))
         self._held.append((update, line))
 
     def _on_request(self, request: acp.Asked, line: int) -> None:
         pass
+
+    def _ending(self, event: acp.Answered | acp.Failed) -> Object:
+        if isinstance(event, acp.Answered):
+            return {"type": f"{self._prefix}_prompt_completed", "stopReason": event.stop_reason}
+        spawn = self._order.spawn
+        said = f"ACP request failed ({_failed_method(event, spawn)}): {event.text}"
+        return {"type": f"{self._prefix}_error", "message": spawn.exit().process_error or said}
 
     def _on_message(self, message: Object, line: int) -> list[_Input]:
         spawn, model = self._order.spawn, acp.model_of(as_object(message.get("result")))
@@ -267,16 +271,7 @@ class _TraeRun(_PlainRun):
         if isinstance(event, acp.Asked):
             self._on_request(event, line)
         elif isinstance(event, acp.Answered | acp.Failed):
-            end: Object
-            if isinstance(event, acp.Answered):
-                end = {"type": f"{self._prefix}_prompt_completed", "stopReason": event.stop_reason}
-            else:
-                said = f"ACP request failed ({_failed_method(event, spawn)}): {event.text}"
-                end = {
-                    "type": f"{self._prefix}_error",
-                    "message": spawn.exit().process_error or said,
-                }
-            earlier, self._end = self._end, (end, line)
+            earlier, self._end = self._end, (self._ending(event), line)
             return [*([earlier] if earlier else []), *self._released()]
         elif "result" in message and (isinstance(event, acp.Opened) or self._session):
             opened = event.session_id if isinstance(event, acp.Opened) else None

@@ -12,7 +12,6 @@ from hetero_lab.wire.facts import (
     Answer,
     Call,
     Ending,
-    Facts,
     HostRequest,
     Incident,
     Notice,
@@ -52,7 +51,7 @@ _QUIET_UPDATES = """
 _CLAUDE_TOOLS = ClaudeReader.words.enums["name"]
 _ERROR_CODES: dict[int | None, Ending] = {-32003: "usage_limit", -32800: "interrupted"}
 _BAD_REQUESTS = (-32601, -32602)  # an unknown method and bad parameters
-_QUESTIONS = ("ask_question", "ask_user_question", "create_plan", "exit_plan_mode", "create")
+_QUESTIONS = ("_question", "create_plan", "exit_plan_mode", "elicitation/create")
 _QUIET = frozenset(_QUIET_UPDATES.split())
 _QUIET_METHODS = ("status_update", "prompt_complete", "elicitation/complete")
 OUTPUT = (acp.Chunk, acp.CallUpdate)
@@ -184,7 +183,6 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         self._session_cost: float | None = None  # if this turn has reported it
         self._cost_before: float | None = 0.0  # unknown in a loaded session
         self._closing_step: Step | None = None  # of the latest turn, for its late output
-        self._noted: set[HostRequest] = set()
 
     def _address(self, value: Object) -> tuple[str, str | None]:
         for event in self._addressed.decode(unwrapped(value)):
@@ -193,15 +191,6 @@ class AcpReader(JsonRpcReader, StepwiseReader):
             if isinstance(event, acp.CallUpdate | acp.Plan | acp.Other):
                 return (event.call if isinstance(event, acp.CallUpdate) else event).scope, None
         return MAIN, None
-
-    def facts(self) -> Facts:
-        facts = super().facts()
-        for request in facts.requests:
-            if request.answer == "denied" and request not in self._noted:
-                self._noted.add(request)
-                call = facts.calls.get(request.call_id or "")
-                self._note_denial(request.line, request.call_id, call.name if call else None)
-        return facts
 
     @property
     def _prompts(self) -> list[str] | None:
@@ -242,12 +231,11 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         return None
 
     def _on_request(self, line: int, request: Message) -> None:
-        name, call_id = request.method.rpartition("/")[2], acp.call_asked_about(request.params)
-        if name == "request_permission":
+        call_id = acp.call_asked_about(request.params)
+        if request.method.endswith("request_permission"):
             self._ask(request, "permission", call_id)
         else:
-            is_question = name in _QUESTIONS and not request.method.startswith("terminal/")
-            self._ask(request, "input" if is_question else "other", call_id)
+            self._ask(request, "input" if request.method.endswith(_QUESTIONS) else "other", call_id)
         if call := self._facts.calls.get(call_id or ""):
             call.details.append(request.params)
 
@@ -258,6 +246,12 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         options = objects_in(request.params.get("options"))
         kinds = (as_text(one.get("kind")) or "" for one in options if one.get("optionId") == chosen)
         return "allowed" if next(kinds, "").startswith("allow") else "denied"
+
+    def _take_answer(self, asked: HostRequest, response: Object) -> None:
+        super()._take_answer(asked, response)
+        if asked.answer == "denied":
+            call = self._facts.calls.get(asked.call_id or "")
+            self._note_denial(asked.line, asked.call_id, call.name if call else None)
 
     def _guess_answer(self, request: HostRequest) -> Answer | None:
         call = self._facts.calls.get(request.call_id or "")
@@ -316,9 +310,8 @@ class AcpReader(JsonRpcReader, StepwiseReader):
                     self._facts.todo_updates.append(TodoUpdate(line, event.todos))
             elif isinstance(event, acp.Subagent):
                 step = self._step_for(line, event.parent_scope, event)
-                call = self._facts.calls.get(event.scope) or self._made_up(
-                    event.scope, "subagent", step, line
-                )
+                call = self._facts.calls.get(event.scope)
+                call = call or self._made_up(event.scope, "subagent", step, line)
                 call.subagent = event.title or ""
                 call.details.append({"description": event.title, "prompt": event.prompt})
             elif self._decoder.is_loading:
@@ -418,15 +411,7 @@ class AcpReader(JsonRpcReader, StepwiseReader):
     def _on_call(self, line: int, event: acp.CallUpdate) -> None:
         state, call = event.call, self._facts.calls.get(event.call.id)
         if call is None or event.is_new:
-            if self._is_the_agents_own(state):
-                call = self._made_up(
-                    state.id, state.title, self._last_step(line, state.scope), line
-                )
-                if state.kind == "think":
-                    self._note_compaction(line)
-            else:
-                step = self._step_for(line, state.scope, event)
-                call = self._start_call(state.id, self._name_of(state), step, line, state.input)
+            call = self._open_call(line, event)
         call.name = state.name or call.name
         call.details.append(event.update)
         if state.input != call.input:
@@ -440,18 +425,24 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         elif state.has_ended and not call.result:  # the output can follow the status
             call.result = state.output
 
+    def _open_call(self, line: int, event: acp.CallUpdate) -> Call:
+        """A call that is the agent's own doing begins no model message."""
+        call, scope = event.call, event.call.scope
+        if not self._is_the_agents_own(call):
+            step = self._step_for(line, scope, event)
+            return self._start_call(call.id, self._name_of(call), step, line, call.input)
+        if call.kind == "think":
+            self._note_compaction(line)
+        last = next((step for step in reversed(self._facts.steps) if step.scope == scope), None)
+        if last is None:
+            last = self._infer_step(line, "the agent acts before the model", scope)
+            last.state, self._scopes[scope].is_closed = "synthetic", True
+        return self._made_up(call.id, call.title, last, line)
+
     def _made_up(self, call_id: str, name: str | None, step: Step, line: int) -> Call:
         call = self._new_call(call_id, name, step, line, None)
         call.is_optional, call.is_counted = True, False
         return call
-
-    def _last_step(self, line: int, scope: str) -> Step:
-        """A call that is the agent's own doing begins no model message."""
-        steps = (step for step in reversed(self._facts.steps) if step.scope == scope)
-        if (step := next(steps, None)) is None:
-            step = self._infer_step(line, "the agent acts before the model", scope)
-            step.state, self._scopes[scope].is_closed = "synthetic", True
-        return step
 
     def _is_the_agents_own(self, call: acp.CallState) -> bool:
         return call.kind == "think" and call.title == "Compact conversation"

@@ -1,7 +1,4 @@
-"""This decodes what an agent sends over the Agent Client Protocol, and judges nothing.
-
-ACP is both a wire and an app's vocabulary, and both readings are built on this one.
-"""
+"""This decodes ACP messages for the wire's reader, the app's vocabulary and LobeHub's host."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,14 +7,14 @@ from typing import Any, NamedTuple
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
 from hetero_lab.wire.facts import MAIN, Todo, Usage, Voice
 from hetero_lab.wire.protocols.bases import text_of as text_of
-from hetero_lab.wire.protocols.bases import todos_of
+from hetero_lab.wire.protocols.bases import texts, todos_of
 
 VOICES: dict[str, Voice] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
 
 
 @dataclass(slots=True, eq=False)
 class CallState:
-    """A call as it stands after all of its partial updates so far."""
+    """This is a call with all of its partial updates so far merged."""
 
     id: str
     scope: str
@@ -36,7 +33,7 @@ class CallState:
 
     @property
     def output(self) -> str:
-        """The fullest text of the result. `content` is often a dressed-up copy of `rawOutput`."""
+        """`rawOutput` comes first, as `content` is often a formatted copy of it."""
         raw = as_object(self.raw_output)
         inner = raw.get("formatted_output") or raw.get("output") or self.raw_output
         text = "".join(self.terminal) or text_of(inner) or self.display
@@ -106,7 +103,7 @@ class Answered(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """An error response. It does not name its request."""
+    """An error response does not name its request."""
 
     code: int | None
     text: str  # the message, and the reason in `data`
@@ -123,9 +120,7 @@ class Other(NamedTuple):
 
 
 class Replayed(NamedTuple):
-    """An update that tells of an earlier run, or that was already delivered."""
-
-    kind: str
+    """This update belongs to an earlier run, or was already delivered."""
 
 
 Event = Opened | Chunk | CallUpdate | Plan | Subagent | Asked | Answered | Failed | Other | Replayed
@@ -167,7 +162,7 @@ class Decoder:
         has_meta = "_meta" in params or "_meta" in update
         if self.is_loading or (has_meta and self._is_repeat(params)):
             self._sessions.setdefault(session, MAIN)
-            return [Replayed(kind)]
+            return [Replayed()]
         if session in self._announced and (kind in VOICES or kind.startswith("tool_call")):
             child = self._adopt(session, None, None)  # no message has named its call
             return [child, *self._update(child.scope, kind, update)]
@@ -184,7 +179,10 @@ class Decoder:
         self, result: Object, error: Object | None, method: str | None = None
     ) -> Sequence[Event]:
         """`method` is that of the client's request, if the client's half was recorded."""
-        may_sign_in, self._may_sign_in = self._may_sign_in, False
+        may_sign_in, self._may_sign_in = self._may_sign_in and result.keys() <= {"_meta"}, False
+        is_other_setup = "sessions" in result or (
+            method == "authenticate" if method else may_sign_in
+        )
         if error is not None:
             in_setup = method != "session/prompt" if method else self.is_loading
             data = as_object(error.get("data"))
@@ -196,11 +194,7 @@ class Decoder:
         elif reason := as_text(result.get("stopReason")):
             self.is_loading = False
             return [Answered(reason, result)]
-        elif method == "authenticate" or (
-            may_sign_in and not method and result.keys() <= {"_meta"}
-        ):
-            pass
-        elif "sessionId" in result or (self.is_loading and "sessions" not in result):
+        elif "sessionId" in result or (self.is_loading and not is_other_setup):
             self.is_loading = False
             if session := as_text(result.get("sessionId")):
                 self._sessions[session] = MAIN
@@ -248,7 +242,7 @@ class Decoder:
         if call is None or is_new:
             call = self._calls[call_id] = CallState(call_id, scope)
         had_ended, meta = call.has_ended, as_object(update.get("_meta"))
-        named = update.get("name") or as_object(meta.get("claudeCode")).get("toolName")
+        named = update.get("name") or (meta and as_object(meta.get("claudeCode")).get("toolName"))
         call.name = as_text(named) or call.name
         call.title = as_text(update.get("title")) or call.title
         call.kind = as_text(update.get("kind")) or call.kind
@@ -261,9 +255,8 @@ class Decoder:
         is_running = call.status != "pending" and not is_opening
         if isinstance(update.get("content"), list) and (call.has_ended or is_running):
             call.content = objects_in(update["content"])
-        for key in ("terminal_output_delta", "terminal_output"):
-            if data := as_text(as_object(meta.get(key)).get("data")):
-                call.terminal.append(data)
+        if piece := meta.get("terminal_output_delta") or meta.get("terminal_output"):
+            call.terminal += texts(as_object(piece).get("data"))
         return CallUpdate(call, is_new, call.has_ended and not had_ended, update)
 
 
@@ -288,7 +281,7 @@ def model_of(result: Object) -> str | None:
 def usage_of(
     line: int, holder: Object, *, input_has_cache: bool = False, thoughts_apart: bool = False
 ) -> Usage | None:
-    """Agents disagree on what input and output include. A total often gives it away."""
+    """Agents disagree on what input and output include. The total often shows it."""
     usage = as_object(holder.get("usage") or as_object(holder.get("_meta")).get("usage"))
     counts = {key.replace("_", "").lower(): as_count(value) for key, value in usage.items()}
     given, output = counts.get("inputtokens"), counts.get("outputtokens")

@@ -3,9 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in, parsed_or_text
+from hetero_lab._util.values import (
+    Object,
+    as_count,
+    as_object,
+    as_text,
+    dumps,
+    objects_in,
+    parsed_or_text,
+)
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Call, Incident, Passage, Step, Terminal, Usage
 from hetero_lab.wire.protocol import Lines
@@ -271,7 +279,7 @@ class CodexTranscriptReader(TranscriptReader):
         elif thread.scope != MAIN:
             return
         elif kind == "error":
-            self._error = failure_of(line, _in_camel_case(event), None)
+            self._error = _failure(line, event)
             self._facts.errors.append(Incident(line, self._error.text))
         elif kind in ("turn_aborted", "task_complete"):
             self._reopen_turn()
@@ -292,7 +300,7 @@ class CodexTranscriptReader(TranscriptReader):
             return Terminal(line, "interrupted", as_text(event.get("reason")) or "")
         misleads = "the event is task_complete although the turn failed"
         if error := as_object(event.get("error")):
-            return failure_of(line, _in_camel_case(error), None)._replace(contradiction=misleads)
+            return _failure(line, error)._replace(contradiction=misleads)
         step, turn = self._thread.step, self._open_turn(line)
         has_replied = step and step.turn is turn and not self._thread.has_calls
         if event.get("last_agent_message") is None or self._error:
@@ -316,12 +324,7 @@ class CodexTranscriptReader(TranscriptReader):
         self._note_compaction(line)
         self._thread.boundary, self._was_compacted = "the context was compacted", True
         last = facts.content[-1] if facts.content else None
-        if (
-            step
-            and isinstance(last, Passage)
-            and last.step is step
-            and last.text.strip() in summary
-        ):
+        if isinstance(last, Passage) and last.step is step and last.text.strip() in summary:
             while facts.content and facts.content[-1].step is step:
                 facts.content.pop()
             self._unlisted.append(facts.steps.pop())
@@ -334,13 +337,7 @@ def _parent_of(header: Object) -> object:
     return header.get("parent_thread_id") or as_object(spawn).get("parent_thread_id")
 
 
-def _in_camel_case(error: Object) -> Object:
-    """Spell an error as the app-server does, which knows the same causes."""
-
-    def respelled(value: Any, depth: int) -> Any:
-        if isinstance(value, dict) and depth:
-            return {respelled(key, 0): respelled(inner, depth - 1) for key, inner in value.items()}
-        return re.sub(r"_(\w)", lambda m: m[1].upper(), value) if isinstance(value, str) else value
-
-    info = respelled(error.get("codex_error_info"), 2)
-    return {"message": error.get("message"), "codexErrorInfo": info}
+def _failure(line: int, error: Object) -> Terminal:
+    """The app-server has the same causes, spelled in camel case."""
+    info = re.sub(r"_([a-z])", lambda match: match[1].upper(), dumps(error.get("codex_error_info")))
+    return failure_of(line, error | {"codexErrorInfo": parsed_or_text(info)}, None)
