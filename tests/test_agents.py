@@ -196,11 +196,73 @@ def test_another_agent_keeps_its_name_and_gets_the_protocol(tmp_path, stated, so
 @pytest.mark.parametrize("name", ["codex-acp-503", "opencode-529", "pi-529-retried", "gemini-503"])
 def test_runs_appended_to_one_file_are_read_apart(tmp_path, name):
     text = (sample(name) / "stdout.jsonl").read_text()
-    (tmp_path / "two.jsonl").write_text(text + text.replace("ses_", "ses_2"))
+    (tmp_path / "two.jsonl").write_text(2 * text)
     once, twice = hl.load(sample(name)), hl.load(tmp_path / "two.jsonl")
     assert twice.turns["ending"].to_list() == 2 * once.turns["ending"].to_list()
     assert twice.sessions["runs", "steps"].row(0) == (2, 2 * once.sessions["steps"][0])
     assert not errors(twice)
+
+
+@pytest.mark.parametrize(
+    ("first", "ending"),
+    [
+        ("resume-first-turn", "completed"),
+        ("permission-denied", "completed"),
+        ("sigkill-mid-tool", "cut_off"),
+        ("throttle-429", "throttled"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("second", "last"), [("resume-second-turn", "completed"), ("overloaded-terminal", "overloaded")]
+)
+def test_runs_of_one_opencode_session_are_read_apart(shared, tmp_path, first, ending, second, last):
+    runs = (next(shared.glob(f"agents/opencode/*-{name}")) for name in (first, second))
+    lines = [line | {"sessionID": "ses_1"} for run in runs for line in lines_of(run)]
+    turns = hl.load(write_lines(tmp_path / "two.jsonl", lines)).turns
+    assert turns["run", "ending"].rows() == [(0, ending), (1, last)]
+
+
+def test_a_cut_opencode_trace_is_no_success_although_the_process_exited_0(shared, tmp_path):
+    lines = lines_of(next(shared.glob("agents/opencode/*-sequential-tools")))
+    for kept in range(1, len(lines)):
+        trace(tmp_path / str(kept), "opencode", lines[:kept], exit={"code": 0})
+    assert set(hl.load(tmp_path).sessions["ending"]) == {"cut_off"}
+
+
+@pytest.mark.parametrize("agent", ["claude-acp", "codex-acp", "opencode-acp", "gemini-acp"])
+def test_an_acp_file_without_its_handshake_keeps_its_agent_and_its_history(shared, tmp_path, agent):
+    folder = next(shared.glob(f"agents/{agent}/*-resume-second-turn"))
+    traces = hl.load(write_lines(tmp_path / "tail.jsonl", lines_of(folder)[1:]))
+    found = traces.sessions["agent", "ending", "steps", "tool_calls"]
+    assert found.rows() == [(agent, "completed", 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("status", "ending"), [(401, "auth"), (429, "throttled"), (500, "overloaded")]
+)
+def test_a_status_outside_the_errors_words_decides_the_ending(tmp_path, status, ending):
+    *lines, result = lines_of(sample("gemini-503"))
+    result["error"]["message"] = "[API Error: No.]"
+    trace(tmp_path / "a", "gemini-cli", [*lines, result], exit={"code": status % 256})
+    failed = {"id": 3, "error": {"code": status, "message": "No."}}
+    trace(tmp_path / "b", "devin", [HELLO, OPENED, failed])
+    traces = hl.load(tmp_path)
+    assert traces.turns["ending", "status"].rows() == 2 * [(ending, status)]
+    assert traces.sessions["ending"].to_list() == 2 * [ending]
+
+
+def test_groks_output_without_a_client(shared, tmp_path):
+    (file,) = shared.glob("public/grok/*")
+    lines = file.read_text().splitlines()
+    traces = hl.load(write_lines(tmp_path / "two.jsonl", [*lines, *lines[:-1]]))
+    assert hl.load(file).sessions["agent", "model"].rows() == [("grok", "grok-4.5")]
+    assert traces.turns["ending", "input_tokens"].rows() == [
+        ("completed", 18917),
+        ("cut_off", None),
+    ]
+    assert traces.steps["output_tokens"].to_list() == 2 * [56, 28]
+    assert traces.tool_calls["name", "outcome"].rows() == 2 * [("read_file", "ok")]
+    assert traces.findings["code"].to_list() == ["no-ending"]
 
 
 def test_a_prompt_without_any_answer_is_a_turn_that_was_cut_off(tmp_path):

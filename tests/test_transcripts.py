@@ -38,6 +38,15 @@ def test_endings_steps_calls_and_outcomes_are_true(recordings):
         assert errors(traces) == [], folder
 
 
+def test_a_cut_codex_transcript_is_never_completed(recordings, tmp_path):
+    for folder in recordings:
+        if folder.parent.name == "codex" and folder.name.endswith("sequential-tools"):
+            lines = next(folder.rglob("rollout-*")).read_bytes().splitlines(keepends=True)
+            for kept in range(1, len(lines)):
+                (tmp_path / f"{folder.name}-{kept}.jsonl").write_bytes(b"".join(lines[:kept]))
+    assert set(hl.load(tmp_path).sessions["ending"]) == {"cut_off"}
+
+
 def test_usage_is_what_the_server_sent(recordings):
     for folder, truth in recordings.items():
         if "second-turn" not in folder.name:  # its file holds the earlier run too

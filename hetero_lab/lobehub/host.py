@@ -11,6 +11,7 @@ from hetero_lab.adapters.contract import AdapterRun, AdapterSource, Instance, Or
 from hetero_lab.adapters.spies import ReadLog, Reads
 from hetero_lab.lobehub.adapters.codex_steps import app_server_usage, exec_usage
 from hetero_lab.wire.protocols import acp_updates as acp
+from hetero_lab.wire.protocols.codex import USAGE_KEYS
 
 _Input = tuple[Any, int | None]  # for `adapt`, with the line behind it
 
@@ -35,15 +36,8 @@ def is_plain(spawn: Spawn) -> bool:
 
 def _baseline(spawn: Spawn) -> Object | None:
     """The usage of a resumed Codex thread before this run, in LobeHub's form."""
-    if not (usage := spawn.earlier_usage):
-        return None
-    counts = {
-        "input_tokens": usage.input_tokens,
-        "cached_input_tokens": usage.cached_tokens,
-        "output_tokens": usage.output_tokens,
-        "reasoning_output_tokens": usage.reasoning_tokens,
-    }
-    return exec_usage(counts) or None
+    usage = spawn.earlier_usage
+    return (usage and exec_usage(dict(zip(USAGE_KEYS, usage[1:], strict=True)))) or None
 
 
 class _PlainRun:

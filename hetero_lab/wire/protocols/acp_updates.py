@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from hetero_lab._util.values import Object, as_count, as_object, as_text, objects_in
 from hetero_lab.wire.facts import MAIN, Todo, Usage, Voice
-from hetero_lab.wire.protocols.bases import text_of as text_of
-from hetero_lab.wire.protocols.bases import texts, todos_of
+from hetero_lab.wire.protocols.bases import text_of, texts, todos_of
 
 VOICES: dict[str, Voice] = {"agent_message_chunk": "text", "agent_thought_chunk": "reasoning"}
 

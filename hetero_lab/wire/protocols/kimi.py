@@ -3,7 +3,15 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from hetero_lab._util.values import Object, as_object, as_text, dumps, objects_in, parsed_or_text
+from hetero_lab._util.values import (
+    Object,
+    as_count,
+    as_object,
+    as_text,
+    dumps,
+    objects_in,
+    parsed_or_text,
+)
 from hetero_lab.wire.facts import Incident, Terminal
 from hetero_lab.wire.outcome import Exit
 from hetero_lab.wire.protocol import Words
@@ -57,8 +65,8 @@ class KimiReader(StepwiseReader):
             if call := self._finish_call(call_id, line, failed=False, content=text, raw=value):
                 call.firm_outcome = False  # results have no error flag
         elif kind == "turn.step.retrying":
-            said = (value.get(key) for key in ("status_code", "error_message"))
-            facts.retries.append(Incident(line, " ".join(str(part) for part in said if part)))
+            said, status = as_text(value.get("error_message")), as_count(value.get("status_code"))
+            facts.retries.append(Incident(line, said or f"status {status}", status=status))
         elif kind == "system.version":
             facts.cli_version = as_text(value.get("version"))
         elif kind == "session.resume_hint":

@@ -139,7 +139,8 @@ class PiReader(StepwiseReader):
             self._has_ended = kind == "agent_end" and not value.get("willRetry")
         elif kind == "auto_retry_start":
             self._has_ended = False
-            facts.retries.append(Incident(line, as_text(value.get("errorMessage")) or ""))
+            text, attempt = as_text(value.get("errorMessage")) or "", as_count(value.get("attempt"))
+            facts.retries.append(Incident(line, text, attempt=attempt))
         elif kind == "agent_settled":
             end = self._end_at(line)
             self._end_turn(end._replace(ending="interrupted") if value.get("aborted") else end)
