@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 from hetero_lab._util.values import excerpt
 from hetero_lab.checks import raw
@@ -53,12 +54,19 @@ class Judged:
     facts: Facts
     ending: Ending | None
     lines: list[int | None]  # of each event
-    match: Match
-    tool_rows: ToolRows
+    pair: Callable[[], Match]  # where there is nothing to check, only a frame or a widget asks
     findings: list[Finding]
     gap: str | None = None  # why some of the events' work was not compared
     rows_gap: str | None = None
     unfolded: Sequence[Finding] = ()  # of the adapter, before like ones were folded
+
+    @cached_property
+    def match(self) -> Match:
+        return self.pair()
+
+    @cached_property
+    def tool_rows(self) -> ToolRows:
+        return ToolRows(self.run.rows, self.match.facts)
 
 
 def judge(run: Run) -> Judged:
@@ -74,8 +82,7 @@ def judge(run: Run) -> Judged:
         findings += check_run(facts, ending, exit, last_line, resumed=bool(resumed))
     if not run.is_served or run.vocabulary is Vocabulary:
         findings += adapter_crashed(output.crashes)
-        match = Match(facts, shown)
-        return Judged(run, facts, ending, output.lines, match, ToolRows(run.rows, facts), findings)
+        return Judged(run, facts, ending, output.lines, partial(Match, facts, shown), findings)
     circumstances = Circumstances(
         agent,
         exit,
@@ -88,8 +95,7 @@ def judge(run: Run) -> Judged:
     match, lines, found, unfolded, gap = compare(
         facts, shown, output.lines, output.crashes, circumstances
     )
-    tool_rows = ToolRows(run.rows, match.facts)
-    judged = Judged(run, facts, ending, list(lines), match, tool_rows, findings + found, gap)
+    judged = Judged(run, facts, ending, list(lines), lambda: match, findings + found, gap)
     judged.unfolded = unfolded
     if run.finished and run.executor:  # until then, writes may be waiting in its queue
         stored = StoredRun(
