@@ -230,8 +230,9 @@ def test_a_cut_opencode_trace_is_no_success_although_the_process_exited_0(shared
 
 
 @pytest.mark.parametrize("agent", ["claude-acp", "codex-acp", "opencode-acp", "gemini-acp"])
-def test_an_acp_file_without_its_handshake_keeps_its_agent_and_its_history(shared, tmp_path, agent):
-    folder = next(shared.glob(f"agents/{agent}/*-resume-second-turn"))
+@pytest.mark.parametrize("run", ["first", "second"])
+def test_an_acp_file_may_lack_its_handshake(shared, tmp_path, agent, run):
+    folder = next(shared.glob(f"agents/{agent}/*-resume-{run}-turn"))
     traces = hl.load(write_lines(tmp_path / "tail.jsonl", lines_of(folder)[1:]))
     found = traces.sessions["agent", "ending", "steps", "tool_calls"]
     assert found.rows() == [(agent, "completed", 2, 1)]

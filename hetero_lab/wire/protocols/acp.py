@@ -136,7 +136,8 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         if method := as_text(message.get("method")):
             return method.startswith(("session/", "x.ai/", "_x.ai/", "cursor/", "_auth/"))
         result = as_object(message.get("result"))
-        return "stopReason" in result or isinstance(result.get("protocolVersion"), int)
+        is_own = "stopReason" in result or "sessionId" in result
+        return is_own or isinstance(result.get("protocolVersion"), int)
 
     @classmethod
     def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
@@ -482,8 +483,9 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         self._facts.failure = end
 
     def _failure(self, line: int, error: acp.Failed) -> Terminal:
-        """Some agents give the HTTP status as the code."""
-        status = error.code if 400 <= (error.code or 0) < 600 else status_in(error.text)
+        """Some agents give the HTTP status as the code, and 500 if no response came."""
+        is_status = 400 <= (error.code or 0) < 600 and cause_of(error.text) != "network"
+        status = error.code if is_status else status_in(error.text)
         ending = _ERROR_CODES.get(error.code) or cause_of(error.text, status)
         return Terminal(line, ending, error.text, status=status)
 

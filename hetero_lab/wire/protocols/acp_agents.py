@@ -298,12 +298,9 @@ class GeminiAcp(_MarksBeforeCalls):
         return acp.usage_of(line, holder, input_has_cache=True, thoughts_apart=True)
 
     def _failure(self, line: int, error: acp.Failed) -> Terminal:
-        """The code is the HTTP status, but it is 500 where no response came."""
-        if not error.code or error.code < 400:
-            return super()._failure(line, error)
-        status = None if cause_of(error.text) == "network" else error.code
-        ending = gemini.cause_of_failure(error.text, status)
-        return Terminal(line, ending, error.text, status=status)
+        end = super()._failure(line, error)
+        ending = gemini.cause_of_failure(end.text, end.status) if end.status else end.ending
+        return end._replace(ending=ending)
 
 
 class GrokAcp(_MarksBeforeCalls):
