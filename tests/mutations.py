@@ -1,6 +1,6 @@
 """Seeded mutants of correct app events, and how many of them the checks find.
 
-`python -m tests.mutations [COUNT] [SEED]` prints the scores that the manual gives.
+`python -m tests.mutations [COUNT] [SEED] [VOCABULARY]` prints the scores that the manual gives.
 """
 
 import copy

@@ -491,15 +491,44 @@ def test_a_retry_needs_its_counter_and_its_status(judge):
     assert "metadata-lost" not in codes(judge(name, complete))
 
 
-def test_a_command_is_not_a_change_of_files_under_any_name(judge):
+@pytest.mark.parametrize(
+    ("name", "tool", "fair", "wrong"),
+    [
+        ("codex-shell-steps", "command_execution", "Bash", "Write"),
+        ("v2.0-todos-subagent", "TodoWrite", "todo_list", "Write"),
+        ("v2.0-todos-subagent", "Task", "Agent", "TodoWrite"),
+    ],
+)
+def test_a_tool_may_be_renamed_but_not_as_another_kind(judge, name, tool, fair, wrong):
     def rename(to):
         def change(_, data):
             for call in data.get("toolsCalling", ()):
-                call["apiName"] = to if call["apiName"] == "command_execution" else call["apiName"]
+                call["apiName"] = to if call["apiName"] == tool else call["apiName"]
 
-        return [found["code"] for found in findings_with(judge, "codex-shell-steps", change)]
+        return [found["code"] for found in findings_with(judge, name, change)]
 
-    assert (rename("Bash"), rename("Write")) == ([], ["tool-call-wrong"])
+    assert (rename(fair), rename(wrong)) == ([], ["tool-call-wrong"])
+
+
+def test_one_call_that_is_named_unlike_its_fellows(judge):
+    calls = hl.load(sample("codex-shell-steps")).tool_calls.filter(name="command_execution")
+
+    def rename(_, data):
+        for call in data.get("toolsCalling", ()):
+            if call["apiName"] == "command_execution":
+                call["apiName"] = "Browser" if call["id"] == calls["call_id"][0] else "Terminal"
+
+    (finding,) = findings_with(judge, "codex-shell-steps", rename)
+    assert (finding["severity"], finding["line"]) == ("warning", calls["call_line"][0])
+
+
+def test_a_death_of_the_cli_needs_some_words(judge):
+    def ending_with(message):
+        events = [*unified_events("sigkill-mid-tool"), {"type": "error", "data": message}]
+        return judge("sigkill-mid-tool", events).findings.filter(code="ending-wrong")["severity"]
+
+    assert list(ending_with({"message": "The agent died."})) == []
+    assert list(ending_with({})) == ["warning"]
 
 
 def test_two_subagents_in_one_thread_are_one_finding(judge):

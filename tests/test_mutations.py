@@ -8,13 +8,10 @@ import pytest
 from tests import mutations
 
 
-@pytest.mark.parametrize(
-    ("vocabulary", "count", "least"),
-    [("lobehub", 300, 0.95), ("acp", 100, 0.9), ("ai-sdk", 100, 0.9), ("ag-ui", 100, 0.95)],
-)
-def test_mutants_that_alter_the_chat_are_found(shared, vocabulary, count, least):
-    escaped = mutations.run(shared, vocabulary, count, seed=0)
-    assert count - len(escaped) >= least * count, escaped
+@pytest.mark.parametrize("vocabulary", mutations.CLIENTS)
+def test_mutants_that_alter_the_chat_are_found(shared, vocabulary):
+    escaped = mutations.run(shared, vocabulary, 400, seed=0)
+    assert len(escaped) <= 400 * 0.05, escaped
 
 
 def each_call(change):

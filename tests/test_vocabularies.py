@@ -346,6 +346,12 @@ def test_a_run_may_pause_for_an_approval(judge):
     assert errors(judge([*ag_ui()[:-1], pause])) == [("ending-wrong", 6)]
 
 
+def test_nothing_closes_after_the_body_has_ended(judge):
+    *content, finish = ai_sdk()
+    assert faults(judge([*content, finish, {"type": "[DONE]"}])) == []
+    assert faults(judge([*content, {"type": "[DONE]"}, finish])) == [("event-flawed", "warning", 6)]
+
+
 def test_a_delta_that_the_client_refuses_is_reported_once(judge):
     start, opening, *rest = ai_sdk()
     assert faults(judge([start, *rest])) == [("text-lost", "error", 2)]

@@ -57,6 +57,7 @@ _CLASSIFIER_HINT = (
     "healthy runs too: test the rule with t.audit(..., at='ending')."
 )
 _RECOVERED_HINT = "An error line can be followed by success. Only the terminal event ends a turn."
+_REASON_HINT = "Pass the CLI's own words on to the user."
 _BARE_CODE = re.compile(r"\w+_\w+")  # such as error_max_turns, which an app may put in words
 
 
@@ -105,7 +106,7 @@ def _compared(
     waits_in_vain = (shown.outcome, ending) == ("waiting", "completed")
     if not agrees(shown, ending) or (waits_in_vain and not evidence.may_wait_for_user):
         yield _other_outcome(evidence, turn, truth, end)
-    elif shown.outcome == "failed" and ending != "cut_off":
+    elif shown.outcome == "failed":
         for fault, cause, hint, severity in _failure_faults(evidence, truth, shown):
             yield _finding(evidence, turn, truth, shown, fault, cause, None, hint, severity)
 
@@ -129,14 +130,18 @@ def _failure_faults(
 ) -> Iterator[tuple[str, str, str, Severity]]:
     """Both sides have a failure. Each fault comes with its cause, its hint and its severity."""
     ending, guides = truth.ending, evidence.match.shown.vocabulary.guides
+    if not (shown.message or shown.causes):
+        yield "is shown without a word on its reason", "no reason", _REASON_HINT, "warning"
+    if ending == "cut_off":  # the wire has no reason to compare with
+        return
     if shown.causes and ending not in shown.causes:
         fault = f"is shown as {_NAMES[shown.causes[0]]} (code {shown.code})"
         yield fault, "other cause", _CLASSIFIER_HINT, "error"
         return
-    is_explained = (shown.causes and not shown.message) or _BARE_CODE.fullmatch(truth.text)
-    if truth.text and not is_explained and not quotes(shown.message or "", truth.text):
-        fault = f"is shown without its reason: the app says {excerpt(shown.message or '')}"
-        yield fault, "no reason", "Pass the CLI's own words on to the user.", "warning"
+    has_words = truth.text and not _BARE_CODE.fullmatch(truth.text)
+    if has_words and shown.message and not quotes(shown.message, truth.text):
+        fault = f"is shown without its reason: the app says {excerpt(shown.message)}"
+        yield fault, "no reason", _REASON_HINT, "warning"
     guide = next((code for code, endings in guides.items() if ending in endings), None)
     if guide and not shown.causes:
         fault = f"is shown as a generic error, without the {guide} guide"

@@ -106,8 +106,11 @@ _RUNS_OR_READS = re.compile(
 )
 _TELLING_RESULT = 6  # a shorter one can be a part of another by chance
 _RESULT_HINT = "Show the whole result once, as it is. If you cut it, say so in the text."
+_ODD_ONE = "unlike the other calls of that tool"
 _ALL_ALIKE = "like every other tool"
-_KINDRED = re.compile("task|agent|todo")  # CLIs have renamed such tools between their releases
+# CLIs have renamed these tools between their releases.
+_SPAWNS = re.compile(r"task|.*agent")
+_TODOS = re.compile(r"task_?(create|update|list|get)|.*todo.*")
 
 
 def tool_call_lost(evidence: Evidence) -> Iterator[Finding]:
@@ -184,14 +187,15 @@ def tool_call_wrong(evidence: Evidence) -> Iterator[Finding]:
     misnamed = dict(_misnamed(evidence, [pair for pair in shown if pair[0].id not in questions]))
     tools_used = len({call.name for call in misnamed})
     for call, event in shown:
-        if call in misnamed:
+        if why := misnamed.get(call):
+            # An app may have one name for two like tools, and a run may use just those two.
+            is_unsure = why == _ODD_ONE or (why == _ALL_ALIKE and tools_used < 3)
             yield TOOL_CALL_WRONG.at(
                 call.line,
-                f"The {name_call(call)} is shown as {dumps(event.name)}, {misnamed[call]}.",
+                f"The {name_call(call)} is shown as {dumps(event.name)}, {why}.",
                 call_id=call.id,
                 hint="Take each call's name from its own line.",
-                # An app may have one name for two like tools, and a run may use just those two.
-                severity="warning" if misnamed[call] == _ALL_ALIKE and tools_used < 3 else None,
+                severity="warning" if is_unsure else None,
                 cause="name",
                 expected=call.name,
                 found=event.name,
@@ -209,19 +213,31 @@ def _misnamed(evidence: Evidence, shown: list[tuple[Call, ToolCall]]) -> Iterato
     tools = {call.name for call in evidence.calls} | set(known.split())
     kept = {call.name for call, event in shown if call.name == event.name}
     merged = Counter(name for _, name in {(call.name, name) for call, name in renamed})
+    times = Counter((call.name, name) for call, name in renamed)
+    usual = {tool: name for (tool, name), count in reversed(times.most_common()) if count > 1}
     is_one_for_all = not kept and len(merged) == 1 and max(merged.values()) > 1
     for call, name in renamed:
         own, new = (call.name or "").lower(), (name or "").lower()
         if new in _NO_NAMES:
             yield call, "which is no name"
-        elif own in new or new in own or (_KINDRED.search(own) and _KINDRED.search(new)):
+        elif _are_kindred(own, new):
             continue
         elif name in tools or _are_opposites(own, new) or _are_opposites(new, own):
             yield call, "which is another tool"
         elif is_one_for_all:
             yield call, _ALL_ALIKE
-        elif call.name in kept and not carries([call.input, call.details], name or ""):
+        elif plain(new) in plain([call.input, call.details]).lower():
+            continue  # it is named after what it does
+        elif call.name in kept:
             yield call, f"although other {call.name} calls keep their name"
+        elif call.name in usual and times[call.name, name] == 1:
+            yield call, _ODD_ONE
+
+
+def _are_kindred(one: str, other: str) -> bool:
+    if _TODOS.fullmatch(one) or _TODOS.fullmatch(other):  # TodoWrite is no kind of Write
+        return bool(_TODOS.fullmatch(one) and _TODOS.fullmatch(other))
+    return one in other or other in one or bool(_SPAWNS.fullmatch(one) and _SPAWNS.fullmatch(other))
 
 
 def _are_opposites(one: str, other: str) -> bool:

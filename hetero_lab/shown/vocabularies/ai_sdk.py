@@ -39,6 +39,7 @@ class AiSdk(Vocabulary):
     def __init__(self, agent: str = "", transport: str | None = None) -> None:
         super().__init__(agent, transport)
         self._part_numbers = count()  # an id may be used again once its part has ended
+        self._is_done = False
         self._begin_response()
 
     def _begin_response(self) -> None:
@@ -67,6 +68,9 @@ class AiSdk(Vocabulary):
     def translate(self, event: Object) -> Iterator[shown.ShownEvent]:
         kind = as_text(event.get("type")) or ""
         family, _, stage = kind.partition("-")
+        if self._is_done and kind in ("finish", "finish-step"):
+            yield shown.Flaw(f"A {kind} chunk comes after [DONE], which ends the body.", "late")
+        self._is_done = kind == "[DONE]"
         if voice := _VOICES.get(family):
             key = voice, as_text(event.get("id"))
             if stage == "start":
