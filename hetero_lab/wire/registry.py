@@ -6,12 +6,13 @@ from hetero_lab._util.values import Object, as_text
 from hetero_lab.wire.protocol import Agent, Protocol
 from hetero_lab.wire.protocols.acp import AcpReader
 from hetero_lab.wire.protocols.acp_agents import PROFILES
+from hetero_lab.wire.protocols.amp import AmpReader
 from hetero_lab.wire.protocols.claude import ClaudeReader, CodeBuddyReader, QoderReader
-from hetero_lab.wire.protocols.claude_lookalikes import AmpReader, CursorReader
 from hetero_lab.wire.protocols.claude_transcript import ClaudeTranscriptReader
 from hetero_lab.wire.protocols.codex import CodexReader
 from hetero_lab.wire.protocols.codex_app_server import AppServerReader
 from hetero_lab.wire.protocols.codex_transcript import CodexTranscriptReader
+from hetero_lab.wire.protocols.cursor import CursorReader
 from hetero_lab.wire.protocols.gemini import GeminiReader
 from hetero_lab.wire.protocols.kimi import KimiReader
 from hetero_lab.wire.protocols.opencode import OpenCodeReader
