@@ -339,3 +339,9 @@ def test_settings_and_the_apps_own_output_are_no_sessions(root):
     write_lines(root / "dump.json", [{"rawLine": sample_events("auth-401")[0]}])
     assert len(hl.load(root)) == 3
     assert len(hl.load(shutil.make_archive(root.parent / "report", "zip", root))) == 3
+
+
+def test_the_hosts_lines_are_no_session(tmp_path):
+    write_lines(tmp_path / "starting/stdin.txt", [{"type": "user", "message": {"content": "Hi"}}])
+    write_lines(tmp_path / "t.jsonl", sample_events("parallel-tools"))
+    assert len(hl.load(tmp_path).sessions) == 1

@@ -238,3 +238,11 @@ def test_other_json_lines_are_not_called_healthy(load):
     assert traces.sessions["agent", "ending", "verdict"].row(0) == (None, None, "not checked")
     assert "not checked" in repr(traces).lower()
     assert (len(traces.raw), len(traces.adapted), len(traces.fields())) == (1, 0, 1)
+
+
+def test_a_failed_resume_after_a_killed_run_is_a_run_of_its_own(tmp_path):
+    failed = result("", session_id="s2", num_turns=0, is_error=True)
+    failed["errors"] = ["No conversation found with session ID: s2"]
+    lines = [init(), assistant("m1", tool_use("t1")), failed]
+    turns = hl.load(write_lines(tmp_path / "t.jsonl", lines)).turns
+    assert turns["run", "ending"].rows() == [(0, "cut_off"), (1, "resume_failed")]

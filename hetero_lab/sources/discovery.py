@@ -189,7 +189,7 @@ def _sessions_in(folder: str, entries: Entries, *, loose: bool) -> Iterator[Sess
         for name, entry in entries.items():
             plain_name = name.removesuffix(".gz")
             is_side_file = outputs and plain_name.endswith(("stdin.txt", "stderr.log"))
-            if not (is_side_file or _is_session_stdout(plain_name)):
+            if not (is_side_file or plain_name == "stdin.txt" or _is_session_stdout(plain_name)):
                 yield from _loose(name, entry, chosen=False)
 
 

@@ -42,7 +42,7 @@ _NETWORK = (
     r"unable to connect|connection.?(?:error|dropped|lost|closed|reset|refused|failed)"
     r"|\be(?:conn\w+|timedout|notfound|ai_again|pipe)\b|socket (?:hang up|connection)"
     r"|stream (?:idle timeout|disconnected)|stalled mid-stream|timed out|network error"
-    r"|error sending request|fetch failed|cannot connect to api"
+    r"|error sending request|fetch failed|cannot connect to api|^terminated\b|other side closed"
 )
 _OVERLOAD = r"overloaded|high demand|at capacity|internal server error|service unavailable"
 _THROTTLE = r"too many requests|rate.?limit"

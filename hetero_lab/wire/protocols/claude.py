@@ -17,7 +17,7 @@ from hetero_lab.wire.protocols.claude_lines import (
 )
 from hetero_lab.wire.protocols.claude_todos import TODO_TOOLS, TodoTracker
 from hetero_lab.wire.protocols.claude_turns import ClaudeTurns, usage_of
-from hetero_lab.wire.reader import WireReader, text_and_attachments
+from hetero_lab.wire.reader import NEW_RUN, WireReader, text_and_attachments
 
 _QUIET_EVENTS = ("content_block_start", "content_block_stop", "message_stop", "ping")
 _ERROR_TEXTS = ("API Error", "Not logged in")
@@ -82,6 +82,10 @@ class ClaudeReader(ClaudeTurns):
         elif kind == "user":
             self._on_user(line, value)
         elif kind == "result":
+            own = self._facts.cli_session
+            is_early_failure = value.get("num_turns") == 0 and value.get("is_error")
+            if own and is_early_failure and value.get("session_id", own) != own:
+                return NEW_RUN  # a resume that fails prints no init
             self._streaming.pop(MAIN, None)
             self._on_result(line, value)
         elif kind == "rate_limit_event":
