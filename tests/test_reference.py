@@ -211,7 +211,7 @@ def test_public_traces(shared):
         "golden@codex": ("codex", "completed", 2),
         "tool-use.jsonl@codex-app-server": ("codex", "completed", 1),
         "pong@opencode": ("opencode", "completed", 0),
-        "tool-use.jsonl@grok": (None, None, None),
+        "tool-use.jsonl@grok": ("grok", "completed", 1),
     }
     assert {name: found.get(name) for name in expected} == expected
     unchecked = sessions.filter(pl.col("ending").is_null())

@@ -138,6 +138,7 @@ def test_raw_findings(load):
     assert "waiting for the result of the Bash call a" in traces.findings["message"][3]
     assert codes(hl.load(sample("stream-dropped-retried"))) == [
         "message-abandoned",
+        "metadata-lost",
         "error-recovered",
     ]
     assert codes(hl.load(sample("sigint-mid-tool"))) == ["ending-contradicts"]
