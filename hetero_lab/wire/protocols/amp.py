@@ -13,7 +13,7 @@ from hetero_lab.wire.protocols.claude_lines import scope_of
 from hetero_lab.wire.protocols.claude_turns import usage_of
 from hetero_lab.wire.reader import text_and_attachments
 
-_SHARED_TYPES = ("system", "user", "assistant", "result")
+SHARED_TYPES = ("system", "user", "assistant", "result")
 
 
 class ClaudeLookalike(StepwiseReader):
@@ -23,7 +23,7 @@ class ClaudeLookalike(StepwiseReader):
 
     @classmethod
     def fits(cls, value: Object) -> bool:
-        return value.get("type") in _SHARED_TYPES and ClaudeReader.fits(value)
+        return value.get("type") in SHARED_TYPES and ClaudeReader.fits(value)
 
     @classmethod
     def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:

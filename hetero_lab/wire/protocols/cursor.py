@@ -6,7 +6,7 @@ from hetero_lab._util.values import Object, as_count, as_object, as_text, parsed
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import MAIN, Passage, Step, Terminal
 from hetero_lab.wire.protocol import Words
-from hetero_lab.wire.protocols.amp import ClaudeLookalike
+from hetero_lab.wire.protocols.amp import SHARED_TYPES, ClaudeLookalike
 from hetero_lab.wire.protocols.bases import text_of
 from hetero_lab.wire.reader import WireReader
 
@@ -39,7 +39,7 @@ class CursorReader(ClaudeLookalike):
         tool_keys="command path",
         code_keys="exitCode",
         enums={
-            "type": f"{' '.join(_SHARED_TYPES)} tool_call thinking text",
+            "type": f"{' '.join(SHARED_TYPES)} tool_call thinking text",
             "subtype": "init started completed delta success error",
             "role": "user assistant",
         },
