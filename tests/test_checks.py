@@ -549,3 +549,12 @@ def test_a_hint_is_about_its_own_cause(judge):
 def test_a_step_that_cannot_be_compared_earns_no_tick(shared):
     traces = hl.load(shared / "cases/message-id-reused/stdout.jsonl")
     assert (errors(traces), traces.sessions["verdict"].item()) == ([], "not checked")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [every_call(identifier="codex"), every("tool_end", payload={"toolCalling": {"id": "other"}})],
+)
+def test_an_event_that_breaks_lobehubs_contract_is_a_warning(judge, change):
+    found = judge("parallel-tools", changed("parallel-tools", change)).findings
+    assert found["code", "severity"].rows() == [("event-flawed", "warning")]

@@ -34,6 +34,7 @@ _USAGE_KEYS = (
 )
 # For other agents the host reads the session id from the adapter, and makes no threads.
 _CLAUDE_FAMILY = ("claude-code", "codebuddy", "qoder")
+_DRAWN = (*_CLAUDE_FAMILY, "codex")  # the app has cards for the tools of these
 _STATUS_KEYS = ("errorStatus", "status", "statusCode", "httpStatus")
 
 
@@ -115,7 +116,7 @@ class LobeHub(Vocabulary):
             named = data.get("toolCallId") or as_object(data.get("toolCalling")).get("id")
             return (shown.ToolUpdate(as_text(named) or ""),)
         if kind == "tool_end":
-            return (shown.ToolEnd(call_id, not truthy(data.get("isSuccess")), scope),)
+            return _tool_end(call_id, data, scope)
         if kind == "step_complete":
             return _metadata(data, scope)
         if kind == "stream_retry":
@@ -186,6 +187,9 @@ class LobeHub(Vocabulary):
                 given = parsed_or_text(as_text(payload.get("arguments")) or "{}")
                 said.append(shown.ToolCall(call_id, name, given, scope, message_id))
                 self._snapshots.setdefault(call_id, 0)
+                if (owner := payload.get("identifier")) != self.agent and self.agent in _DRAWN:
+                    message = f"Call {call_id} has the identifier {dumps(owner)}, not {self.agent}"
+                    said.append(shown.Flaw(f"{message}, so it gets no card of its own.", "card"))
         if not is_longer and (gone := _ids(before) - _ids(listed)):
             message = f"toolsCalling no longer lists {min(gone)}, so that call vanishes from view."
             said.append(shown.Flaw(message, "call list"))
@@ -238,6 +242,15 @@ class LobeHub(Vocabulary):
 
 def _scope(data: Object) -> str:
     return as_text(as_object(data.get("subagent")).get("parentToolCallId")) or MAIN
+
+
+def _tool_end(call_id: str, data: Object, scope: str) -> Iterator[shown.ShownEvent]:
+    """The app tracks Git branches by the copy of the call in this event."""
+    succeeded = truthy(data.get("isSuccess"))
+    yield shown.ToolEnd(call_id, not succeeded, scope)
+    call = as_object(as_object(data.get("payload")).get("toolCalling"))
+    if call.get("id", call_id) != call_id and call_id:
+        yield shown.Flaw(f"The tool_end of {call_id} has the payload of another call.", "payload")
 
 
 def _ids(listed: list[Any]) -> set[str]:
