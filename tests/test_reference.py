@@ -214,8 +214,7 @@ def test_public_traces(shared):
         "tool-use.jsonl@grok": ("grok", "completed", 1),
     }
     assert {name: found.get(name) for name in expected} == expected
-    unchecked = sessions.filter(pl.col("ending").is_null())
-    assert unchecked["verdict"].to_list() == ["not checked"]
+    assert sessions["ending"].null_count() == 0
 
 
 def test_every_fault_is_found_in_its_layer_and_place(shared):
