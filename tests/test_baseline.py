@@ -90,3 +90,19 @@ def test_an_ignored_code_is_hidden_but_earns_no_tick(check):
     assert "(your code) ✓" not in run.stdout and "hidden by --ignore: 1" in run.stdout
     assert check("--ignore", "text-lost").returncode == 1
     assert "Did you mean tool-result-lost?" in check("--ignore", "tool-results-lost").stderr
+
+
+def test_a_known_fault_that_spreads_is_new(tmp_path):
+    def check(most, *more):
+        source = MINE.format(drops=(), serves=("claude-code",), works=True).replace(
+            "if event[", f"if event['type'] != 'tool_result' or next(seen) >= {most} if event["
+        )
+        (tmp_path / "mine.py").write_text(f"seen = iter(range(99))\n{source}")
+        trace = sample("parallel-tools")
+        return run_cli("check", trace, "--adapter", "mine.py", *KNOWN, *more, cwd=tmp_path)
+
+    assert "Wrote 6 errors" in check(6, "--update-baseline").stdout  # folded into one finding
+    worse = check(8)
+    assert worse.returncode == 1 and "2 new, 6 known, 0 fixed" in worse.stdout
+    better = check(2)
+    assert better.returncode == 0 and "0 new, 2 known, 4 fixed" in better.stdout

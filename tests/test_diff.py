@@ -151,3 +151,11 @@ def test_a_workspace_package_is_old_too_and_installed_ones_are_shared(tmp_path):
     (tmp_path / "node_modules/installed.js").write_text("module.exports = '!'")
     run = run_cli("diff", PATHS[0], "--adapter", tmp_path / "a/mine.cjs", "--against", "git:HEAD")
     assert '"old!" → "new!"' in run.stdout, run.stderr
+
+
+def test_a_change_to_threads_alone_shows_in_the_rows():
+    def retitle(event):
+        event["data"].get("subagent", {}).get("spawnMetadata", {})["description"] = "Other"
+        return [event]
+
+    assert kinds(changed(retitle), "persistence") == [("thread row.title", "changed")]

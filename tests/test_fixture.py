@@ -1,4 +1,4 @@
-"""Shrinking and scrubbing a trace into a fixture."""
+"""Minimising and scrubbing a trace into a fixture."""
 
 import json
 import random
@@ -233,7 +233,7 @@ def test_a_request_that_cannot_be_met_writes_nothing(tmp_path, asked, complaint)
 def test_the_command_writes_once(tmp_path):
     done = run_cli("fixture", RECOVERED, "--finding", "ending-wrong", cwd=tmp_path)
     assert done.returncode == 0
-    assert "Shrinking" in done.stderr
+    assert "Minimising" in done.stderr
     assert "vitest run fixtures/ending-wrong/ending-wrong.test.ts" in done.stdout
     again = run_cli("fixture", RECOVERED, "--out", "fixtures/ending-wrong", cwd=tmp_path)
     assert again.returncode == 2

@@ -176,10 +176,29 @@ def test_pytest_fails_on_the_fault_and_passes_once_it_is_mended(tmp_path, monkey
     shutil.copytree(before, after)  # the tests name no absolute path
     for path in ("mine.py", "notebook/adapter.py"):
         write_lines(after / path, [GIVES_UP.format(mended=True)])
+    tests = list(before.glob("*/test_*.py"))
+    ruff = [sys.executable, "-m", "ruff", "format", "--isolated", "--line-length=200", "--diff"]
+    assert subprocess.run([*ruff, *tests], check=False).returncode == 0
     failures = run_pytest(before)
     assert failures.keys() == ways.keys()
     assert all("ending-wrong" in failure for failure in failures.values())
     assert run_pytest(after) == dict.fromkeys(ways)
+
+
+def test_a_quoted_word_stays_valid_among_single_quotes(project):
+    text = 'say "no" now'
+    picky = project / "picky.ts"
+    picky.write_text(
+        "import { withFault } from './small';\n"
+        "export const createAdapter = (agent) => {\n"
+        "  const adapter = withFault()(agent);\n"
+        f"  const isShown = (event) => event.data.content !== '{text}';\n"
+        "  return { ...adapter, adapt: (raw) => adapter.adapt(raw).filter(isShown) };\n"
+        "};"
+    )
+    trace = write_lines(project / "t.jsonl", [init(), assistant("m1", text), result()])
+    fixture = hl.load(trace, adapter=picky).fixture("text-lost", project / "text")
+    assert f"toBe('{text}')" in fixture.test.read_text()
 
 
 def test_pytest_imports_a_class_from_its_package(tmp_path, monkeypatch):
@@ -278,11 +297,11 @@ export const createAdapter = () => ({
 def test_another_vocabulary_gets_a_test_that_runs_check(project):
     adapter = write_lines(project / "acp.ts", [ACP_ADAPTER.replace("LOST", "''")])
     traces = hl.load(sample("codex-resume-first-turn"), adapter=adapter)
-    fixture = traces.fixture("text-lost", project / "acp")
+    fixture = traces.fixture("text-lost", project / "text-lost")  # the report names this folder
     assert "--vocabulary=acp" in fixture.test.read_text()
-    assert vitest(project)["acp"][0].startswith("AssertionError")
+    assert vitest(project)["text-lost"][0].startswith("AssertionError")
     write_lines(adapter, [ACP_ADAPTER.replace("LOST", "'never'")])
-    assert vitest(project) == {"acp": []}
+    assert vitest(project) == {"text-lost": []}
 
 
 def test_fixtures_of_the_first_release_pass_with_a_right_adapter(project):

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hetero_lab._util.errors import TraceError
-from hetero_lab.lobehub.identity import identity
-from hetero_lab.lobehub.identity_checks import check_env_keys
+from hetero_lab.lobehub.identity import check_env_keys, identity
 
 TRACES = Path(__file__).parents[1] / "traces"
 ENV, BASH = shutil.which("env"), shutil.which("bash")

@@ -388,21 +388,40 @@ REDUCER_FAULTS = {
 }
 
 
-@pytest.mark.parametrize("name", REDUCER_FAULTS)
-def test_one_mistake_in_a_reducer_is_one_finding(tmp_path, monkeypatch, name):
+@pytest.fixture
+def reduced(tmp_path, monkeypatch):
+    """This gives a trace's findings, with a reducer that has a fault."""
     here = Path(__file__).parent
     if not (bun := shutil.which("bun", path=here / "js/node_modules/.bin")):
         pytest.skip("run `npm install --prefix tests/js`")
     monkeypatch.setenv("HETERO_LAB_JS_RUNTIME", bun)
     shutil.copy(here / "fixture_adapters/reducer.ts", tmp_path)
-    for fault, code in REDUCER_FAULTS[name].items():
+
+    def findings(trace, fault):
         module = tmp_path / f"with-{fault}.ts"
         module.write_text(
             "import { withFault } from './reducer';\n"
             f"export const {{ createMainAgentRunState, reduceMainAgent }} = withFault('{fault}');"
         )
-        found = hl.load(sample(name), reducer=module).findings.filter(severity="error")
+        return hl.load(trace, reducer=module).findings
+
+    return findings
+
+
+@pytest.mark.parametrize("name", REDUCER_FAULTS)
+def test_one_mistake_in_a_reducer_is_one_finding(reduced, name):
+    for fault, code in REDUCER_FAULTS[name].items():
+        found = reduced(sample(name), fault).filter(severity="error")
         assert found.select("layer", "code").rows() == [("persistence", code)] * bool(code), fault
+
+
+@pytest.mark.parametrize(
+    ("fault", "causes"),
+    [("", []), ("error-lost", ["error"]), ("echo-kept", ["echo of its error"])],
+)
+def test_a_reducer_saves_an_error_once(reduced, tmp_path, fault, causes):
+    trace = shutil.copy(sample("auth-401") / "stdout.jsonl", tmp_path)  # exit 0
+    assert reduced(trace, fault).filter(layer="persistence")["cause"].to_list() == causes
 
 
 def test_a_thread_that_the_user_made_is_no_fault(tmp_path):

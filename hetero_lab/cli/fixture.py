@@ -27,7 +27,7 @@ def fixture(
         int | None, typer.Option(metavar="N", help="The finding's line, if there are several.")
     ] = None,
     lines: Annotated[
-        str | None, typer.Option(metavar="A-B", help="Export this range instead of shrinking.")
+        str | None, typer.Option(metavar="A-B", help="Export this range instead of minimising.")
     ] = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier fixture in DIR.")

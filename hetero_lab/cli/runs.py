@@ -138,8 +138,7 @@ def _check_snapshots(
 
 
 def _check_traces(path: Path | None, format: Format) -> None:
-    from hetero_lab.lobehub.identity import findings_frame
-    from hetero_lab.lobehub.identity_checks import check_env_keys
+    from hetero_lab.lobehub.identity import check_env_keys, findings_frame
     from hetero_lab.sources.discovery import find_sessions
     from hetero_lab.wire.registry import is_event
 

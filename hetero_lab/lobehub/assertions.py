@@ -7,6 +7,7 @@ assertion is only ever written out after it has been seen to fail.
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from hetero_lab._util.javascript import at_path, truthy
@@ -26,7 +27,7 @@ class _Step(NamedTuple):
 
 class _Matching(NamedTuple):
     source: str
-    fits: Callable[[str], bool]
+    part: str
 
 
 class Assertion(NamedTuple):
@@ -44,12 +45,10 @@ class Assertion(NamedTuple):
         """This is laid out as Prettier would. It is None if that is not short."""
         is_list = isinstance(self.expected, list)
         is_partial = is_list and any(isinstance(item, dict) for item in self.expected)
-        start = (
-            f"expect(shown).{'toMatchObject' if is_partial else 'toEqual' if is_list else 'toBe'}("
-        )
+        matcher = "toMatchObject" if is_partial else "toEqual" if is_list else "toBe"
         lines = ["const shown = events", *(f"  .{step.source}" for step in self.steps)]
         lines[-1] += ";"
-        lines += _laid_out(self.expected, start, ");", 2)
+        lines += _laid_out(self.expected, f"expect(shown).{matcher}(", ");", 2)
         if not self.expected:  # or an adapter that emits nothing would pass
             lines.append("expect(events).not.toEqual([]);")
         lines = [f"  {line}" for line in lines]
@@ -69,21 +68,38 @@ def for_code(code: str, facts: Facts, line: int | None) -> list[Assertion]:
     return [assertion for make in makers for assertion in make(facts, near or calls)]
 
 
+def _filter(source: str, keeps: Callable[[Any], object]) -> _Step:
+    return _Step(f"filter({source})", lambda items: list(filter(keeps, items)))
+
+
+def _map(source: str, change: Callable[[Any], Any]) -> _Step:
+    return _Step(f"map({source})", lambda items: list(map(change, items)))
+
+
+def _flat_map(key: str, path: str) -> _Step:
+    """As in JavaScript, a value that is no list stays as it is."""
+
+    def apply(items: list[Any]) -> list[Any]:
+        found = filter(None, (at_path(item, f"{key}.{path}".rstrip(".")) for item in items))
+        return [part for value in found for part in (as_list(value) or [value])]
+
+    inner = f"{key}?.{path.replace('.', '?.')} ?? []" if path else key
+    return _Step(f"flatMap(({{ {key} }}) => {inner})", apply)
+
+
 def _of_type(*kinds: str) -> _Step:
     test = " || ".join(f'type === "{kind}"' for kind in kinds)
-    return _Step(
-        f"filter(({{ type }}) => {test})", lambda all_: [e for e in all_ if e["type"] in kinds]
-    )
+    return _filter(f"({{ type }}) => {test}", lambda event: event["type"] in kinds)
 
 
 def _where(path: str, value: str) -> _Step:
-    source = f"filter(({{ data }}) => data?.{path.replace('.', '?.')} === {json.dumps(value)})"
-    return _Step(source, lambda events: [e for e in events if at_path(e["data"], path) == value])
+    source = f"({{ data }}) => data?.{path.replace('.', '?.')} === {json.dumps(value)}"
+    return _filter(source, lambda event: at_path(event["data"], path) == value)
 
 
 def _having(key: str, *, is_set: bool = True) -> _Step:
-    source = f"filter(({{ data }}) => {'' if is_set else '!'}data?.{key})"
-    return _Step(source, lambda events: [e for e in events if truthy(e["data"].get(key)) == is_set])
+    source = f"({{ data }}) => {'' if is_set else '!'}data?.{key}"
+    return _filter(source, lambda event: truthy(event["data"].get(key)) == is_set)
 
 
 def _in_scope(scope: str) -> _Step:
@@ -93,39 +109,36 @@ def _in_scope(scope: str) -> _Step:
 
 
 def _pick(key: str) -> _Step:
-    return _Step(
-        f"map(({{ data }}) => data.{key})", lambda all_: [e["data"].get(key) for e in all_]
+    return _map(f"({{ data }}) => data.{key}", lambda event: event["data"].get(key))
+
+
+def _with_id(wanted: str) -> _Step:
+    return _filter(
+        f"({{ id }}) => id === {json.dumps(wanted)}", lambda c: at_path(c, "id") == wanted
     )
 
 
-_FAILED = _Step(
-    "map(({ data }) => Boolean(data.isError))",
-    lambda events: [truthy(event["data"].get("isError")) for event in events],
+def _containing(text: str) -> _Matching:
+    """Without a text, anything but whitespace will do."""
+    source = f"stringContaining({json.dumps(text)})" if text else "stringMatching(/\\S/)"
+    return _Matching(f"expect.{source}", text)
+
+
+_FAILED = _map("({ data }) => Boolean(data.isError)", lambda e: truthy(e["data"].get("isError")))
+_TYPES = _map("({ type }) => type", lambda event: event["type"])
+_IDS = _map("({ id }) => id", lambda call: at_path(call, "id"))
+_INPUTS = _map(
+    "(call) => JSON.parse(call.arguments)",
+    lambda call: parsed_or_text(as_text(at_path(call, "arguments")) or ""),
 )
-_TYPES = _Step("map(({ type }) => type)", lambda events: [event["type"] for event in events])
+_CALLS = _flat_map("data", "toolsCalling")
+_TODOS, _ITEMS = _flat_map("data", "pluginState.todos"), _flat_map("items", "")
 _LAST = _Step("slice(-1)", lambda items: items[-1:])
 _JOINED = _Step('join("")', lambda texts: "".join(filter(None, map(as_text, texts))))
 _SQUEEZED = _Step('replaceAll(/\\s/g, "")', lambda text: "".join(text.split()))
-_CALLS = _Step(
-    "flatMap(({ data }) => data?.toolsCalling ?? [])",
-    lambda events: [call for e in events for call in as_list(e["data"].get("toolsCalling"))],
-)
-_IDS = _Step("map(({ id }) => id)", lambda calls: [at_path(call, "id") for call in calls])
 _ONCE_EACH = _Step(
     "filter((id, index, ids) => ids.indexOf(id) === index)",
     lambda ids: [id for index, id in enumerate(ids) if ids.index(id) == index],
-)
-_INPUTS = _Step(
-    "map((call) => JSON.parse(call.arguments))",
-    lambda calls: [parsed_or_text(as_text(at_path(call, "arguments")) or "") for call in calls],
-)
-_TODOS = _Step(
-    "flatMap(({ data }) => data?.pluginState?.todos ?? [])",
-    lambda events: list(filter(None, (at_path(e["data"], "pluginState.todos") for e in events))),
-)
-_ITEMS = _Step(
-    "flatMap(({ items }) => items)",
-    lambda lists: [item for todos in lists for item in as_list(at_path(todos, "items"))],
 )
 
 
@@ -134,14 +147,13 @@ def _endings(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
         return
     ending, ends = facts.terminals[0].ending, _of_type("agent_runtime_end", "error")
     main = _in_scope(MAIN)
+    types = [ends, main, _TYPES]
     if ending in ("completed", "interrupted"):
-        yield Assertion(
-            "ends the run without an error", [ends, main, _TYPES], ["agent_runtime_end"]
-        )
+        yield Assertion("ends the run without an error", types, ["agent_runtime_end"])
         if ending == "interrupted":
             yield Assertion("shows a stop as a stop", [ends, main, _pick("reason")], [ending])
     elif ending not in ("refused", "max_turns", "too_long"):  # an app may fairly end these calmly
-        yield Assertion("ends the run with an error", [ends, main, _TYPES], ["error"])
+        yield Assertion("ends the run with an error", types, ["error"])
         for code, endings in LobeHub.guides.items():
             if ending in endings:
                 yield Assertion("names the cause of the error", [ends, main, _pick("code")], [code])
@@ -151,12 +163,15 @@ def _texts(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
     passages = [content for content in facts.content if isinstance(content, Passage)]
     if facts.remarks or any(p.garbled or p.step.state != "complete" for p in passages):
         return  # an app may fairly show these or not
-    for scope, voice in dict.fromkeys((p.step.scope, p.voice) for p in reversed(passages)):
+    voices = [(p.step.scope, p.voice) for p in reversed(passages)]
+    for scope, voice in dict.fromkeys([*voices, (MAIN, "text")]):
         said = [p.text for p in passages if (p.step.scope, p.voice) == (scope, voice)]
         field = "content" if voice == "text" else voice
         steps = [_where("chunkType", voice), _in_scope(scope), _pick(field), _JOINED]
         title = f"shows the {'' if scope == MAIN else 'subagent '}{voice} once and in full"
-        if len(said) == 1 and said[0] == said[0].strip():
+        if not said:
+            yield Assertion("shows no text of its own", steps, "")
+        elif len(said) == 1 and said[0] == said[0].strip():
             yield Assertion(title, steps, said[0])
         else:  # an adapter may put blank lines between blocks
             yield Assertion(title, [*steps, _SQUEEZED], _SQUEEZED.apply("".join(said)))
@@ -171,56 +186,39 @@ def _announcements(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
         whose = "" if scope == MAIN else "subagent "
         steps = [_in_scope(scope), _CALLS, _IDS, _ONCE_EACH]
         yield Assertion(f"announces each {whose}call, and no other", steps, ids)
-    if (main := [call for call in every if call.step.scope == MAIN]) and main[0].step is not (
-        last := main[-1].step
-    ):
+    main = [call for call in every if call.step.scope == MAIN]
+    if main and main[0].step is not main[-1].step:
         steps = [_having("toolsCalling"), _in_scope(MAIN), _LAST, _CALLS, _IDS]
-        ids = [call.id for call in main if call.step is last]
+        ids = [call.id for call in main if call.step is main[-1].step]
         yield Assertion("lists only the calls of the current step", steps, ids)
 
 
-def _inputs(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
+def _calls(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
     for call in calls:
-        source = f"filter(({{ id }}) => id === {json.dumps(call.id)})"
-        own = _Step(source, lambda all_, id=call.id: [c for c in all_ if at_path(c, "id") == id])  # type: ignore[misc]
         if isinstance(call.input, dict) and call.input:
-            yield Assertion("shows the call's input", [_CALLS, own, _LAST, _INPUTS], [call.input])
-
-
-def _names(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
-    for call in calls:
-        if call.name and len(facts.calls) == 1:
-            expected = [{"id": call.id, "apiName": call.name}]
-            yield Assertion(
-                "shows the tool's name", [_having("toolsCalling"), _CALLS, _LAST], expected
-            )
+            steps = [_CALLS, _with_id(call.id), _LAST, _INPUTS]
+            yield Assertion("shows the call's input", steps, [call.input])
+        if call.name:
+            steps = [_CALLS, _with_id(call.id), _LAST]
+            yield Assertion("shows the tool's name", steps, [{"apiName": call.name}])
 
 
 def _results(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
-    for call in calls:
-        if call.result_line:
-            own = [_of_type("tool_result"), _where("toolCallId", call.id)]
-            yield Assertion("gives the call one result", [*own, _TYPES], ["tool_result"])
-            content = None
-            if text := call.result.strip().partition("\n")[0]:
-                source = f"expect.stringContaining({_scalar(text)})"
-                content = _Matching(source, lambda shown, text=text: text in shown)  # type: ignore[misc]
-            elif call.attachments:
-                content = _Matching(
-                    "expect.stringMatching(/\\S/)", lambda shown: bool(shown.strip())
-                )
-            if content:
-                yield Assertion("shows the call's result", [*own, _pick("content")], [content])
+    for call in filter(attrgetter("result_line"), calls):
+        own = [_of_type("tool_result"), _where("toolCallId", call.id)]
+        yield Assertion("gives the call one result", [*own, _TYPES], ["tool_result"])
+        if (text := call.result.strip().partition("\n")[0]) or call.attachments:
+            yield Assertion(
+                "shows the call's result", [*own, _pick("content")], [_containing(text)]
+            )
 
 
 def _outcomes(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
     for call in calls:
         if call.result_line and call.firm_outcome:
             steps = [_of_type("tool_result"), _where("toolCallId", call.id), _FAILED]
-            failed = call.outcome == "error"
-            yield Assertion(
-                f"shows the call as {'failed' if failed else 'a success'}", steps, [failed]
-            )
+            state = "failed" if call.outcome == "error" else "a success"
+            yield Assertion(f"shows the call as {state}", steps, [call.outcome == "error"])
 
 
 def _closings(facts: Facts, calls: list[Call]) -> Iterator[Assertion]:
@@ -265,7 +263,7 @@ _BY_CODE: dict[str, tuple[_Maker, ...]] = {
     "ending": (_endings,),
     "text": (_texts,),
     "subagent-leak": (_texts, _announcements),
-    "tool-call-wrong": (_inputs, _names),
+    "tool-call-wrong": (_calls,),
     "tool-call": (_announcements,),
     "tool-result": (_results,),
     "tool-outcome": (_outcomes,),
@@ -279,7 +277,7 @@ _BY_CODE: dict[str, tuple[_Maker, ...]] = {
 def _matches(value: Any, expected: Any) -> bool:
     """This is vitest's `toMatchObject`."""
     if isinstance(expected, _Matching):
-        return isinstance(value, str) and expected.fits(value)
+        return isinstance(value, str) and bool(value.strip()) and expected.part in value
     if isinstance(expected, dict) and isinstance(value, dict):
         return all(key in value and _matches(value[key], part) for key, part in expected.items())
     if isinstance(expected, list) and isinstance(value, list):
@@ -287,22 +285,14 @@ def _matches(value: Any, expected: Any) -> bool:
     return bool(value == expected)
 
 
-def _scalar(value: Any) -> str:
-    """In ASCII JSON, no text of a trace can become code."""
-    text = json.dumps(value)
-    if isinstance(value, str) and value.count('"') > value.count("'"):  # as Prettier quotes it
-        inner = re.sub(r"\\.|'", lambda m: {'\\"': '"', "'": "\\'"}.get(m[0], m[0]), text[1:-1])
-        return f"'{inner}'"
-    return text
-
-
 def _key(key: str) -> str:
     if key == "__proto__":
         return f'["{key}"]'
-    return key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else _scalar(key)
+    return key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else json.dumps(key)
 
 
 def _flat(value: Any) -> str:
+    """In ASCII JSON, no text of a trace can become code."""
     if isinstance(value, _Matching):
         return value.source
     if isinstance(value, dict):
@@ -312,7 +302,7 @@ def _flat(value: Any) -> str:
         # Prettier never leaves a list of several larger objects on one line.
         is_table = len(value) > 1 and all(isinstance(v, dict | list) and len(v) > 1 for v in value)
         return "[" + " " * _WIDTH * is_table + ", ".join(map(_flat, value)) + "]"
-    return _scalar(value)
+    return json.dumps(value)
 
 
 def _laid_out(value: Any, start: str, end: str, indent: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Compares the environment of a dispatched run with its launcher's and with the request."""
+"""A dispatched run must get its own `LOBEHUB_*` identity, and not that of an ancestor."""
 
 import json
 import os
@@ -8,16 +8,58 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hetero_lab._util.errors import TraceError
+from hetero_lab._util.javascript import trim
 from hetero_lab._util.terminal import safe
-from hetero_lab._util.values import loads
-from hetero_lab.checks.finding import Finding
-from hetero_lab.lobehub import identity_checks as rules
+from hetero_lab._util.values import Object, as_list, excerpt, loads, well_formed
+from hetero_lab.checks.finding import Code, Finding
 
 if TYPE_CHECKING:
     import polars as pl
+
+IDENTITY_LEAKED = Code(
+    "identity-leaked",
+    "dispatch",
+    "error",
+    "The child has the launcher's own value of a `LOBEHUB_*` variable, not the dispatch's.",
+    "Remove the inherited variable in the launcher before it applies the dispatch's values.",
+)
+IDENTITY_MISSING = Code(
+    "identity-missing",
+    "dispatch",
+    "error",
+    "The child lacks a `LOBEHUB_*` value that the dispatch supplied.",
+    "Check that the launcher copies this field of the request into the child's environment.",
+)
+IDENTITY_WRONG = Code(
+    "identity-wrong",
+    "dispatch",
+    "error",
+    "The child has a `LOBEHUB_*` value that the dispatch did not supply.",
+    "Find what sets it: the launcher's own environment, a shell profile or the agent's settings.",
+)
+
+AGENT = "LOBEHUB_AGENT_ID"
+ASSISTANT_MESSAGE = "LOBEHUB_ASSISTANT_MESSAGE_ID"
+WORKSPACE = "LOBEHUB_WORKSPACE_ID"
+TASK = "LOBEHUB_TASK_ID"
+TOPIC = "LOBEHUB_TOPIC_ID"
+OPERATION = "LOBEHUB_OPERATION_ID"
+JWT = "LOBEHUB_JWT"
+SERVER = "LOBEHUB_SERVER"
+JWT_FILE = "LOBEHUB_JWT_FILE"
+
+IDS = (AGENT, ASSISTANT_MESSAGE, WORKSPACE, TASK, TOPIC, OPERATION)
+AUTHENTICATION = (JWT, SERVER)
+VARIABLES = (*IDS, *AUTHENTICATION, JWT_FILE)
+
+Comment = Literal["agent", "user", "refused"]
+
+_JWT_SHAPE = re.compile(r"eyJ[\w-]*\.[\w-]+\.")
+_URL_SECRETS = re.compile(r"(?<=//).*(?=@)|^[^/]*(?=@)|(?<=[?#]).*")
+_JWT_FILE_RISK = f"It takes priority over {JWT}."
 
 SavedEnvironment = Mapping[str, object] | str | os.PathLike[str]
 
@@ -26,15 +68,116 @@ _QUOTE_IN_ESCAPES = re.compile(r"=\$'(?:[^'\\]|\\[^'])*+\\'")
 _LONGEST_EXPORT = 1 << 18  # shlex is slow on long words
 
 REQUEST_KEYS = {
-    "agentId": rules.AGENT,
-    "assistantMessageId": rules.ASSISTANT_MESSAGE,
-    "workspaceId": rules.WORKSPACE,
-    "taskId": rules.TASK,
-    "topicId": rules.TOPIC,
-    "operationId": rules.OPERATION,
-    "jwt": rules.JWT,
-    "serverUrl": rules.SERVER,
+    "agentId": AGENT,
+    "assistantMessageId": ASSISTANT_MESSAGE,
+    "workspaceId": WORKSPACE,
+    "taskId": TASK,
+    "topicId": TOPIC,
+    "operationId": OPERATION,
+    "jwt": JWT,
+    "serverUrl": SERVER,
 }
+
+
+@dataclass(frozen=True, repr=False)  # the values include tokens
+class _Environments:
+    """In `dispatch`, an empty value was not supplied, and an absent one is unknown."""
+
+    parent: Mapping[str, str]
+    dispatch: Mapping[str, str]
+    child: Mapping[str, str]
+
+    def shown(self, name: str, value: str) -> str:
+        """This returns a value without anything that may be a credential."""
+        sides = {"dispatch": self.dispatch, "parent": self.parent, "child": self.child}
+        for side, variables in sides.items():
+            token = variables.get(JWT)
+            if token and (token == value or (name != JWT and len(token) > 8 and token in value)):
+                return f"<{side}'s token>"
+        if _JWT_SHAPE.search(value):
+            return "<a token>"
+        # Further lines may be other variables, swallowed by a stray quote.
+        value = re.sub(r"(?<=\n).+", "…", well_formed(value), flags=re.DOTALL)
+        return _URL_SECRETS.sub("…", value) if name == SERVER else value
+
+    def quoted(self, name: str, value: str) -> str:
+        return excerpt(self.shown(name, value), 100)
+
+
+def _comment_outcome(child: Mapping[str, str]) -> Comment:
+    """`lh task comment` trims the agent and topic ids, but not the operation id."""
+    if trim(child.get(AGENT, "")):
+        return "agent"
+    in_a_run = trim(child.get(TOPIC, "")) or child.get(OPERATION)
+    return "refused" if in_a_run else "user"
+
+
+def _against_dispatch(name: str, sides: _Environments) -> Finding | None:
+    wanted, got = sides.dispatch[name], sides.child.get(name, "")
+    if got == wanted:
+        return None
+    supplied = f"the dispatch supplied {sides.quoted(name, wanted) if wanted else 'none'}."
+    if name == JWT_FILE:
+        supplied = f"it should be unset. {_JWT_FILE_RISK}"
+    if got and got == sides.parent.get(name):
+        return IDENTITY_LEAKED.at(
+            None, f"{name} is {sides.quoted(name, got)}, as in the parent; {supplied}"
+        )
+    if wanted and not trim(got):
+        message = f"{name} is {'blank' if name in sides.child else 'unset'}; {supplied}"
+        if name in AUTHENTICATION:
+            hint = "Fine if it was cleared on purpose: authentication does not decide the author."
+            return IDENTITY_MISSING.at(None, message, severity="warning", hint=hint)
+        return IDENTITY_MISSING.at(None, message)
+    return IDENTITY_WRONG.at(None, f"{name} is {sides.quoted(name, got)}; {supplied}")
+
+
+def _without_dispatch(name: str, sides: _Environments) -> Finding | None:
+    """These are only suspicions, as the dispatch may have asked for just this."""
+    got = sides.child.get(name, "")
+    hint = "Add the dispatch request to settle it."
+    if name == AGENT and not trim(got):
+        if name not in sides.child and _comment_outcome(sides.child) == "user":
+            return None
+        state = "blank" if name in sides.child else "unset, though the run has other ids"
+        return IDENTITY_MISSING.at(None, f"{name} is {state}.", severity="warning", hint=hint)
+    if not got or name in AUTHENTICATION:
+        return None
+    value = f"{name} is {sides.quoted(name, got)}"
+    if got == sides.parent.get(name):
+        message = f"{value}, as in the parent."
+        return IDENTITY_LEAKED.at(None, message, severity="warning", hint=hint)
+    if name == JWT_FILE:
+        return IDENTITY_WRONG.at(None, f"{value}. {_JWT_FILE_RISK}", severity="warning")
+    return None
+
+
+def check_env_keys(meta: Object) -> list[Finding]:
+    """A trace has only the names that the app set: no values, and nothing that was inherited."""
+    names = as_list(meta.get("envKeys"))
+    findings = []
+    run_ids = [name for name in (TOPIC, OPERATION) if name in names]
+    if run_ids and AGENT not in names:
+        findings.append(
+            IDENTITY_MISSING.at(
+                None,
+                f"envKeys has {' and '.join(run_ids)} but no {AGENT}: the app supplied no author, "
+                "so `lh task comment` is refused or takes an inherited id.",
+                severity="warning",
+                hint="Save `env -0` in the agent's shell and give it to `hetero-lab identity`.",
+            )
+        )
+    if configured := [name for name in (ASSISTANT_MESSAGE, WORKSPACE, TASK) if name in names]:
+        findings.append(
+            IDENTITY_WRONG.at(
+                None,
+                f"envKeys has {' and '.join(configured)}, set by the agent's configuration "
+                "and not for this run.",
+                severity="warning",
+                hint="Remove it from the agent's variables, unless every run should share it.",
+            )
+        )
+    return findings
 
 
 class Variable(NamedTuple):
@@ -51,12 +194,11 @@ class Variable(NamedTuple):
 class Identity:
     """This is the outcome of an identity check. It holds no token."""
 
-    comment: rules.Comment
+    comment: Comment
     author: str | None
     rows: tuple[Variable, ...]
     found: tuple[Finding, ...]
-    untested: tuple[str, ...]
-    """These ids are right, but the parent had no other value that could have leaked."""
+    untested: tuple[str, ...]  # these are right, but the parent had no other value to leak
 
     @property
     def ok(self) -> bool:
@@ -103,22 +245,25 @@ def identity(
     """
     if child is None:
         raise TraceError("The child snapshot is required: save `env -0` in the dispatched run.")
-    sides = rules.Environments(
+    sides = _Environments(
         parent={} if parent is None else _environment(parent, "parent"),
         dispatch={} if dispatch is None else _request(dispatch),
         child=_environment(child, "child"),
     )
-    found = {name: rules.check_variable(name, sides) for name in rules.VARIABLES}
-    rows = {name: _row(name, sides, found[name]) for name in rules.VARIABLES}
-    comment = rules.comment_outcome(sides.child)
+    found = {
+        name: (_against_dispatch if name in sides.dispatch else _without_dispatch)(name, sides)
+        for name in VARIABLES
+    }
+    rows = {name: _row(name, sides, found[name]) for name in VARIABLES}
+    comment = _comment_outcome(sides.child)
     return Identity(
         comment=comment,
-        author=(rows[rules.AGENT].child or "").strip() if comment == "agent" else None,
+        author=(rows[AGENT].child or "").strip() if comment == "agent" else None,
         rows=tuple(rows.values()),
         found=tuple(filter(None, found.values())),
         untested=tuple(
             name
-            for name in rules.IDS
+            for name in IDS
             if rows[name].status == "ok"
             and sides.parent.get(name, "") in ("", sides.dispatch[name])
         ),
@@ -146,7 +291,7 @@ def _environment(snapshot: SavedEnvironment, role: str) -> dict[str, str]:
 def _request(snapshot: SavedEnvironment) -> dict[str, str]:
     entries = _read_snapshot(snapshot, "dispatch")
     named = {REQUEST_KEYS.get(key, key): value for key, value in entries.items()}
-    if named and named.keys().isdisjoint(rules.VARIABLES):
+    if named and named.keys().isdisjoint(VARIABLES):
         raise TraceError(
             f"The dispatch has none of {', '.join(REQUEST_KEYS)}, nor their LOBEHUB_* variables."
         )
@@ -154,11 +299,11 @@ def _request(snapshot: SavedEnvironment) -> dict[str, str]:
     if entries.keys() >= {"agentType", "startedAt"}:  # a raw dump's meta.json omits the other ids
         return supplied
     # Requests are often saved without their credentials, so those stay unknown when absent.
-    return dict.fromkeys(rules.IDS, "") | supplied | {rules.JWT_FILE: ""}
+    return dict.fromkeys(IDS, "") | supplied | {JWT_FILE: ""}
 
 
 def _known_variables(entries: Mapping[str, object], role: str) -> dict[str, str]:
-    known = {name: entries[name] for name in rules.VARIABLES if entries.get(name) is not None}
+    known = {name: entries[name] for name in VARIABLES if entries.get(name) is not None}
     for name, value in known.items():
         if type(value) not in (str, int):
             raise TraceError(f"In the {role} snapshot, the value of {name} is not text.")
@@ -238,13 +383,13 @@ def _exported(text: str) -> dict[str, str]:
                 variables[name] = value
     except ValueError:
         raise ValueError("a quote is never closed") from None
-    for name in rules.VARIABLES:
+    for name in VARIABLES:
         if re.search(r"^\$|\\[$`]", variables.get(name, "")):
             raise ValueError(f"{name} is written with shell escapes. {advice}")
     return variables
 
 
-def _row(name: str, sides: rules.Environments, finding: Finding | None) -> Variable:
+def _row(name: str, sides: _Environments, finding: Finding | None) -> Variable:
     def shown(value: str | None) -> str | None:
         return value and sides.shown(name, value)
 

@@ -80,7 +80,7 @@ ROW_WRONG = Code(
     "persistence",
     "error",
     "A row's text, reasoning, call, result, state, error, usage or model is not that of its "
-    "events. Missing usage and a wrong model are warnings.",
+    "events. Missing usage, a wrong model and a text that repeats the error are warnings.",
     "Look at the intents for this line. Text and reasoning are saved with a tool batch, before a "
     "new step and at the end, and are then cleared.",
 )
@@ -228,6 +228,8 @@ def _errors(e: RowEvidence, contents: Contents) -> Iterator[_Fault]:
             continue
         if seq in saved or (found and message is last and e.may_have_failed):
             difference = contents.of_error(seq if seq in saved else None, found)
+            if not (difference or e.may_have_failed or e.is_indirect):
+                difference = contents.of_echo(seq, row)
         elif not found:
             difference = Difference("error", e.process_error, None)
         else:
@@ -496,7 +498,8 @@ def _without_consequences(e: RowEvidence, faults: list[_Fault]) -> list[_Fault]:
 
     # What has no row of its own lands in the row beside it, or in the main conversation.
     homeless = owners(ROW_MISSING) | owners(THREAD_WRONG, "no-rows")
-    crowded = {a if b in homeless else b for a, b in pairwise(e.messages) if {a, b} & homeless}
+    pairs = (pair for lane in e.lanes.values() for pair in pairwise(lane))
+    crowded = {message for pair in pairs if homeless.intersection(pair) for message in pair}
     crowded |= {message_at(e.main, m.seq) for m in homeless if m.scope != MAIN}
     split = {message.scope for message in owners(THREAD_WRONG, "not-one-thread")}
     leaked = {message.scope for message in owners(SUBAGENT_ROW_IN_MAIN)}
@@ -552,5 +555,5 @@ def _folded(e: RowEvidence, faults: list[_Fault]) -> list[Finding]:
         if e.is_indirect and code in (ROW_WRONG, ROW_MISSING, ROW_EXTRA):
             hint += " The app's adapter may differ from the replay: load its dump to be sure."
         finding = code.at(line, said, call_id=call_id, severity=severity, hint=hint, cause=cause)
-        findings.append(finding._replace(expected=expected, found=found))
+        findings.append(finding._replace(expected=expected, found=found, also=tuple(also)))
     return findings

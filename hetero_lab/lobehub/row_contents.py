@@ -1,6 +1,7 @@
 """This compares what one row holds with what its events said."""
 
 from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cached_property
 from os.path import commonprefix
 from typing import Any, NamedTuple
@@ -114,9 +115,19 @@ class Contents:
         if found.strip() == text or (not found and text == PLACEHOLDER):
             return True
         # The app clears a text that only repeats the error.
-        errors = (self._data(seq) for seq, end in self._shown.all(TurnEnd) if end.message)
-        echoes = (as_text(error.get("stderr") or error.get("message")) or "" for error in errors)
-        return not found and message.scope == MAIN and text.split() in map(str.split, echoes)
+        echoes = (self._echo(seq) for seq, end in self._shown.all(TurnEnd) if end.message)
+        return not found and message.scope == MAIN and text.split() in echoes
+
+    def _echo(self, seq: int | None) -> list[str]:
+        error = self._data(seq)
+        return (as_text(error.get("stderr") or error.get("message")) or "").split()
+
+    def of_echo(self, seq: int | None, row: Object) -> Difference | None:
+        """An error may ask for such a text to be cleared, or the chat says it twice."""
+        text = text_of(row)
+        is_kept = text and self._data(seq).get("clearEchoedContent")
+        is_kept = is_kept and text.split() == self._echo(seq)
+        return Difference("echo of its error", None, text, "warning") if is_kept else None
 
     def _origin(self, message: Message, key: str, said: Any, stored: Any) -> list[Difference]:
         """If a message names no model or provider, its row may have any that the events name."""
@@ -216,7 +227,8 @@ class Contents:
     def _first_payloads(self) -> dict[str, Object]:
         """The lists are cumulative, so each is read from its end, and only as far as it is new."""
         payloads: dict[str, Object] = {}
-        read, rest = -1, iter([])
+        read = -1
+        rest: Iterable[Any] = ()
         for call_id, announcements in reversed(self._shown.announcements.items()):
             if (seq := announcements[0].seq) != read:
                 read, rest = seq, reversed(as_list(self._data(seq).get("toolsCalling")))

@@ -12,7 +12,7 @@ from hetero_lab.checks.adapter import adapter_crashed, compare
 from hetero_lab.checks.evidence import Circumstances
 from hetero_lab.checks.finding import Finding
 from hetero_lab.checks.raw import check_run
-from hetero_lab.lobehub.identity_checks import check_env_keys
+from hetero_lab.lobehub.identity import check_env_keys
 from hetero_lab.lobehub.row_checks import check_rows
 from hetero_lab.lobehub.rows import StoredRun, ToolRows
 from hetero_lab.pipeline.ownership import vocabulary_of_dump

@@ -6,7 +6,9 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,19 +21,23 @@ from hetero_lab.sources.session import Session
 _VERSION = 1
 
 
-class _Entry(msgspec.Struct, frozen=True):
+class _Error(NamedTuple):
     """It holds no text of the trace, no path and no message, as these are private or change."""
 
-    session: str  # only for people who read the file
     trace: str
     layer: Layer
     code: str
     cause: str
     line: int | None
 
-    @property
-    def key(self) -> tuple[object, ...]:
-        return self.code, self.cause, self.line
+
+class _Entry(msgspec.Struct):
+    session: str  # only for people who read the file
+    trace: str
+    layer: Layer
+    code: str
+    cause: str
+    line: int | None
 
 
 class _Versioned(msgspec.Struct):
@@ -45,7 +51,6 @@ class _Stored(_Versioned):
 class Baseline:
     def __init__(self, path: str, *, may_be_new: bool = False) -> None:
         self._name, self._file = path, Path(path).expanduser()
-        self._entries: dict[str, list[_Entry]] = {}  # by trace
         try:
             content = self._file.read_bytes()
         except FileNotFoundError:
@@ -55,8 +60,9 @@ class Baseline:
             content = b""
         except OSError as error:
             raise TraceError(f"{path}: {error.strerror}") from None
-        for entry in self._decoded(content) if content.strip() or not may_be_new else ():
-            self._entries.setdefault(entry.trace, []).append(entry)
+        entries = self._decoded(content) if content.strip() or not may_be_new else []
+        self._names = {entry.trace: entry.session for entry in entries}
+        self._known = Counter(_Error(*msgspec.structs.astuple(entry)[1:]) for entry in entries)
 
     def _decoded(self, content: bytes) -> list[_Entry]:
         try:
@@ -76,51 +82,53 @@ class Baseline:
         update: bool,
     ) -> tuple[list[Summary], list[str]]:
         """This returns the summaries without their known errors, and notes for the user."""
-        loaded = list(zip(map(_fingerprint, sessions), summaries, strict=True))
+        traces = list(map(_fingerprint, sessions))
+        loaded = dict(zip(traces, summaries, strict=True))
+        self._names |= {trace: summary.overview.session for trace, summary in loaded.items()}
+        errors = [_errors(trace, s.findings) for trace, s in zip(traces, summaries, strict=True)]
         # Copies of one trace share their entries, which are fixed once no copy has them.
-        current: dict[str, list[_Entry]] = {}
-        for trace, summary in loaded:
-            found = [_entry(trace, summary, f) for f in summary.findings if _counts(f)]
-            earlier = current.setdefault(trace, [])
-            earlier += _beyond(found, earlier)
-        fixed, unseen = [], []
-        for trace, summary in dict(loaded).items():
-            for entry in _beyond(self._entries.get(trace, []), current[trace]):
-                if entry.code not in ignored and _was_checked(entry, summary):
-                    fixed.append(entry)
-                else:
-                    unseen.append(entry)
-        unseen += (e for trace in self._entries.keys() - current for e in self._entries[trace])
-        notes = [f"Fixed: {e.session}{f':{e.line}' * bool(e.line)}: {e.code}" for e in fixed]
+        current: Counter[_Error] = Counter()
+        for error, count in chain.from_iterable(own.items() for own in errors):
+            current[error] = max(current[error], count)
+        gone = self._known - current
+        fixed = Counter(
+            error
+            for error in gone.elements()
+            if error.code not in ignored and _was_checked(error, loaded.get(error.trace))
+        )
+        notes = [
+            f"Fixed: {self._names[e.trace]}{f':{e.line}' * bool(e.line)}: {e.code}" for e in fixed
+        ]
         if update:
-            self._entries = {trace: list(entries) for trace, entries in current.items()}
-            for entry in unseen:
-                self._entries.setdefault(entry.trace, []).append(entry)
-            notes.append(f"Wrote {counted(self._write(), 'error')} to {self._name}.")
-        elif fixed:
-            notes.append("Run with --update-baseline to remove them, so that they cannot return.")
-        kept = [self._without_known(trace, summary) for trace, summary in loaded]
-        if not update:
-            errors = [sum(map(_counts, s.findings)) for s in summaries]
-            new = sum(_counts(finding) for summary in kept for finding in summary.findings)
-            notes.append(f"Errors: {new:,} new, {sum(errors) - new:,} known, {len(fixed):,} fixed.")
-        if unseen:
-            notes.append(f"This run did not check {counted(len(unseen), 'error')} of the baseline.")
-        return kept, notes
+            self._known = current + (gone - fixed)
+            self._write()
+            notes.append(f"Wrote {counted(self._known.total(), 'error')} to {self._name}.")
+        else:
+            if fixed:
+                notes.append("Run with --update-baseline to remove them, so they cannot return.")
+            new = sum(max(n - self._known[error], 0) for own in errors for error, n in own.items())
+            known = sum(own.total() for own in errors) - new
+            notes.append(f"Errors: {new:,} new, {known:,} known, {fixed.total():,} fixed.")
+        if unseen := (gone - fixed).total():
+            notes.append(f"This run did not check {counted(unseen, 'error')} of the baseline.")
+        return list(map(self._without_known, traces, summaries)), notes
 
     def _without_known(self, trace: str, summary: Summary) -> Summary:
-        known = Counter(entry.key for entry in self._entries.get(trace, ()))
-        kept = []
+        kept: list[Finding] = []
+        seen: Counter[_Error] = Counter()
         for finding in summary.findings:
-            if _counts(finding) and known[key := _entry(trace, summary, finding).key]:
-                known[key] -= 1
-            else:
+            seen.update(own := _errors(trace, [finding]))
+            new = [error.line for error in own if seen[error] > self._known[error]]
+            if new and len(new) < len(own):  # it folds known errors with new ones
+                said = f"{finding.message} The first that the baseline lacks is at line {new[0]}."
+                finding = finding._replace(message=said)
+            if new or not own:
                 kept.append(finding)
         return summary.keeping(kept)
 
-    def _write(self) -> int:
+    def _write(self) -> None:
         """Each error has its own line, in a fixed order, so that changes are easy to review."""
-        entries = [entry for own in self._entries.values() for entry in own]
+        entries = [_Entry(self._names[error.trace], *error) for error in self._known.elements()]
         entries.sort(key=lambda e: (e.session, e.trace, e.line or 0, e.code, e.cause))
         lines = ",".join(f"\n  {json.dumps(msgspec.to_builtins(entry))}" for entry in entries)
         file = self._file.resolve()
@@ -133,37 +141,25 @@ class Baseline:
             with suppress(OSError):
                 draft.unlink()
             raise TraceError(f"{self._name}: cannot be written: {error.strerror}") from None
-        return len(entries)
 
 
-def _counts(finding: Finding) -> bool:
-    """Whether it makes a check fail."""
-    return finding.severity == "error" and finding.layer in PIPELINE
+def _errors(trace: str, findings: Sequence[Finding]) -> Counter[_Error]:
+    """These make a check fail. A finding that folds several counts once for each."""
+    return Counter(
+        _Error(trace, finding.layer, finding.code, finding.cause, line)
+        for finding in findings
+        if finding.severity == "error" and finding.layer in PIPELINE
+        for line in (finding.line, *finding.also)
+    )
 
 
-def _entry(trace: str, summary: Summary, finding: Finding) -> _Entry:
-    name = summary.overview.session
-    return _Entry(name, trace, finding.layer, finding.code, finding.cause, finding.line)
-
-
-def _beyond(entries: list[_Entry], others: list[_Entry]) -> list[_Entry]:
-    spare = Counter(entry.key for entry in others)
-    beyond = []
-    for entry in entries:
-        spare[entry.key] -= 1
-        if spare[entry.key] < 0:
-            beyond.append(entry)
-    return beyond
-
-
-def _was_checked(entry: _Entry, summary: Summary) -> bool:
+def _was_checked(error: _Error, summary: Summary | None) -> bool:
     """An error also goes away if its layer is skipped, or if another error stands in front."""
-    layers = summary.verdict.layers
-    if summary.verdict.origin_of(entry.layer) == "not checked":
+    if summary is None or summary.verdict.origin_of(error.layer) == "not checked":
         return False
-    if entry.layer != "raw" and summary.verdict.is_cut_short:
+    if error.layer != "raw" and summary.verdict.is_cut_short:
         return False
-    return not (entry.layer == "persistence" and layers[1].errors)
+    return not (error.layer == "persistence" and summary.verdict.layers[1].errors)
 
 
 def _fingerprint(session: Session) -> str:

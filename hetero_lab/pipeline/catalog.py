@@ -2,7 +2,7 @@
 
 from hetero_lab.checks import adapter, ending, metadata, raw, steps, text, todos, tools, usage
 from hetero_lab.checks.finding import Code
-from hetero_lab.lobehub import identity_checks, row_checks
+from hetero_lab.lobehub import identity, row_checks
 
 CODES = {
     code.name: code
@@ -17,7 +17,7 @@ CODES = {
         ending,
         adapter,
         row_checks,
-        identity_checks,
+        identity,
     )
     for code in vars(module).values()
     if isinstance(code, Code)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hetero_lab._util.errors import TraceError, UnreadableError
@@ -35,7 +35,7 @@ _INDEX = re.compile(r"\[\d+\]")
 class Diff:
     summary: pl.DataFrame  # every kind of difference, with its count and one example
     events: pl.DataFrame  # the first differing event of each session that has one
-    rows: pl.DataFrame  # likewise the first differing message row
+    rows: pl.DataFrame  # likewise the first differing row of a message or thread
     findings: pl.DataFrame  # `change` is "fixed" or "introduced"
     sessions: int  # that were compared
     unserved: int  # sessions that one side has no adapter for
@@ -80,8 +80,8 @@ class Diff:
 
 
 def _described(kind: Object) -> str:
-    count = counted(kind["count"], "event" if kind["layer"] == "adapter" else "row")
-    head = f"{kind['path']} {kind['change']}: {count} in {counted(kind['sessions'], 'session')}"
+    total = counted(kind["count"], "event" if kind["layer"] == "adapter" else "row")
+    head = f"{kind['path']} {kind['change']}: {total} in {counted(kind['sessions'], 'session')}"
     before, after = (cut(kind[side] or "(absent)", 100) for side in ("before", "after"))
     return f"{head}\n    {_place(kind)}: {before} → {after}"
 
@@ -91,7 +91,7 @@ def _place(row: Object) -> str:
 
 
 class _Item(NamedTuple):
-    """An item is an event or a message row."""
+    """An item is an event, or the row of a message or a thread."""
 
     seq: int
     line: int | None
@@ -233,11 +233,13 @@ def _refuse_two_vocabularies(*sides: Analysis) -> None:
 
 
 def _only_in(findings: list[Finding], others: list[Finding]) -> Iterator[Finding]:
-    remaining = Counter((f.code, f.cause, f.severity, f.line) for f in others)
+    def keys(f: Finding) -> list[Hashable]:
+        return [(f.code, f.cause, f.severity, line) for line in (f.line, *f.also)]
+
+    remaining = Counter(key for finding in others for key in keys(finding))
     for finding in findings:
-        key = (finding.code, finding.cause, finding.severity, finding.line)
-        remaining[key] -= 1
-        if remaining[key] < 0:
+        remaining.subtract(own := keys(finding))
+        if any(remaining[key] < 0 for key in own):
             yield finding
 
 
@@ -276,16 +278,14 @@ def _row_differences(before: Analysis, after: Analysis) -> Iterator[list[_Differ
 
 
 def _rows(runs: Sequence[Judged]) -> Iterator[_Item]:
-    seq = 0
+    seqs = count()
     for judged in runs:
-        executor = None if judged.run.export else judged.run.executor
-        for row_id, row in judged.run.rows.messages.items():
-            role, about = row_identity(row)
-            cause = executor.created_by.get(row_id) if executor else None
-            yield _Item(
-                seq, None if cause is None else judged.lines[cause], f"{role} row", about, row
-            )
-            seq += 1
+        executor, rows = judged.run.executor, judged.run.rows
+        causes = executor.created_by if executor and not judged.run.export else {}
+        for key, row in (rows.messages | rows.threads).items():
+            role, about = ("thread", None) if key in rows.threads else row_identity(row)
+            line = None if (cause := causes.get(key)) is None else judged.lines[cause]
+            yield _Item(next(seqs), line, f"{role} row", about, row)
 
 
 _Pairs = list[tuple[_Item | None, _Item | None]]

@@ -112,6 +112,7 @@ export const withFault = (fault?: string) => {
     } else if (type === 'agent_runtime_end' || type === 'error') {
       const squeezed = (text = '') => text.trim().split(/\s+/).join(' ');
       const clearContent = is('error-clears-text') || (data.clearEchoedContent && !is('echo-kept') && squeezed(state.main.content) === squeezed(data.stderr || data.message));
+      if (clearContent && type === 'error') state.main.content = '';
       if (!is('no-flush-at-end')) flush();
       const messageId = is('error-on-seed') ? state.seed : state.main.id;
       if (type === 'error' && !is('error-lost')) emit('setError', { messageId, errorData: data, clearContent });
