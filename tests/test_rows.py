@@ -420,7 +420,9 @@ def test_one_mistake_in_a_reducer_is_one_finding(reduced, name):
     [("", []), ("error-lost", ["error"]), ("echo-kept", ["echo of its error"])],
 )
 def test_a_reducer_saves_an_error_once(reduced, tmp_path, fault, causes):
-    trace = shutil.copy(sample("auth-401") / "stdout.jsonl", tmp_path)  # exit 0
+    said = "API Error: 529 Overloaded"
+    lines = [init(), assistant("m1", said), result(said, is_error=True, api_error_status=529)]
+    trace = write_lines(tmp_path / "t.jsonl", lines)
     assert reduced(trace, fault).filter(layer="persistence")["cause"].to_list() == causes
 
 
