@@ -45,6 +45,11 @@ def api(corpora: Corpora) -> None:
         times.append(seconds(partial(traces.cooccur, *another[:2])))
     (theirs,) = race(partial(duck.cooccur, another.field, another.path, loaded=True))
     row("Another question", "DuckDB, loaded", *faster(sorted(times)[1], theirs, 5))
+    traces = hl.load(corpus)
+    traces.cooccur(*common[:2])
+    ours = seconds(partial(traces.cooccur, common.field, "status"))
+    (theirs,) = race(partial(duck.cooccur, common.field, "status", loaded=True))
+    row("A question on a path not yet read", "DuckDB, loaded", *faster(ours, theirs))
     _fields("`fields`", corpus, duck, 4)
     _findings("`findings`", corpus, 3)
 
@@ -77,6 +82,7 @@ def _cooccur(
 
 
 def _fields(label: str, corpus: Path, duck: peers.DuckDB, target: float | None) -> None:
+    duck.fields()  # its first run is much slower than later ones
     ours, theirs = race(lambda: hl.load(corpus).fields(), duck.fields, rounds=3)
     row(label, "DuckDB `json_tree`", *faster(ours, theirs, target))
 

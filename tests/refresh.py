@@ -33,8 +33,8 @@ to its left, never with the built-in adapter. `dispatch` stands beside the pipel
 
 | Severity | Means |
 |---|---|
-| `error` | The chat is wrong or stuck. Content is lost, doubled, changed or misplaced, or an ending is wrong or missing |
-| `warning` | The chat is poorer than it could be, or the wire has something that misleads adapters |
+| `error` | The chat is wrong or stuck: content or an ending is lost, doubled, changed or moved |
+| `warning` | The chat is poorer than it could be, or something on the wire misleads adapters |
 | `info` | This is only context |
 
 The tables below have each code's usual severity. One cause gives one finding, in its leftmost

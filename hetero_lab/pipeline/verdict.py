@@ -144,14 +144,14 @@ class Verdict(NamedTuple):
             yield f"Its {len(ends):,} turns ended: {tally(end.ending for end in ends)}."
         if failures := [(n, end) for n, end in enumerate(ends, 1) if _is_failure(end)]:
             number, end = failures[-1]
-            cause = [end.ending] * (end.ending != "failed") + [f"HTTP {end.status}"] * bool(
-                end.status
-            )
+            parts = (end.ending != "failed" and end.ending, end.status and f"HTTP {end.status}")
+            cause = [str(part) for part in parts if part]
             who = f"Turn {number}" if len(ends) > 1 else "The run"
             where = f" at line {end.line}" if end.line else ""
             why = f" ({', '.join(cause)})" if cause else ""
             text = " ".join(end.text.split())
-            is_news = text and text not in (self.reason or "")
+            # A finding may have quoted its start already.
+            is_news = text and excerpt(text)[1:-2] not in (self.reason or "")
             words = f": {excerpt(text, 300)}" if is_news else ""
             yield f"{who} failed{where}{why}{words}" + "." * (not words.endswith('."'))
 
@@ -175,9 +175,8 @@ class Verdict(NamedTuple):
         elif adapter == "app" and rows == "not checked":
             step = "look at how your app stores and draws these events"
         else:
-            lacking = ["--adapted"] * (adapter != "app") + ["--rows"] * (
-                rows not in ("app", "not checked")
-            )
+            needed = {"--adapted": adapter != "app", "--rows": rows not in ("app", "not checked")}
+            lacking = [option for option, is_needed in needed.items() if is_needed]
             step = f"check what the app really did, with {' and '.join(lacking)}"
         return f"If the chat still looks wrong, {step}."
 
