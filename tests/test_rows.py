@@ -363,9 +363,17 @@ REDUCER_FAULTS = {
     "parallel-tools": {
         "chain-through-tools": None,
         "saves-every-chunk": None,
+        "saves-only-at-steps": None,
         "calls-not-deduplicated": "row-extra",
         "calls-reversed": "row-wrong",
         "chain-from-seed": "chain-broken",
+        "last-chunk-wins": "row-wrong",
+        "no-flush-at-end": "row-wrong",
+        "parent-unknown": "chain-broken",
+        "reasoning-lost": "row-wrong",
+        "reasoning-not-cleared": "row-wrong",
+        "result-cut": "row-wrong",
+        "tools-not-cleared": "row-wrong",
         "list-not-cumulative": "tool-row-orphan",
         "reasoning-as-text": "row-wrong",
         "result-to-last-call": "tool-row-unfilled",
@@ -374,6 +382,8 @@ REDUCER_FAULTS = {
         "usage-on-previous": "row-wrong",
     },
     "subagents-parallel": {
+        "prompt-lost": "row-wrong",
+        "thread-untitled": "thread-wrong",
         "report-lost": "row-missing",
         "report-without-thread": "subagent-row-in-main",
         "subagent-results-lost": "tool-row-unfilled",
@@ -384,6 +394,8 @@ REDUCER_FAULTS = {
         "thread-left-open": "thread-wrong",
         "thread-per-message": "thread-wrong",
     },
+    "subagent-background": {"no-flush-at-step": "row-wrong", "subagent-text-unsaved": "row-wrong"},
+    "v2.0-todos-subagent": {"thread-off-seed": "thread-wrong", "failure-lost": "row-wrong"},
     "codex-todo-list": {"": None, "state-lost": "row-wrong"},
 }
 
@@ -413,6 +425,12 @@ def test_one_mistake_in_a_reducer_is_one_finding(reduced, name):
     for fault, code in REDUCER_FAULTS[name].items():
         found = reduced(sample(name), fault).filter(severity="error")
         assert found.select("layer", "code").rows() == [("persistence", code)] * bool(code), fault
+
+
+def test_a_step_that_a_background_task_woke_keeps_its_signal_and_its_place(reduced, shared):
+    trace = next(shared.glob("recorded/*/*-monitor"))
+    for fault, code in (("signal-lost", "row-wrong"), ("signal-off-spine", "chain-broken")):
+        assert reduced(trace, fault).filter(layer="persistence")["code"].to_list() == [code]
 
 
 @pytest.mark.parametrize(

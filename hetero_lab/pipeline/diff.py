@@ -96,7 +96,7 @@ class _Item(NamedTuple):
     seq: int
     line: int | None
     kind: str
-    about: Hashable  # among items of its kind, it tells which one on the other side is the same
+    about: Hashable  # this finds the same item on the other side, among those of its kind
     value: Object
 
 
@@ -113,45 +113,30 @@ class _Difference(NamedTuple):
         return (None if value is _ABSENT else dumps(value) for value in (self.before, self.after))
 
 
-_Kind = tuple[str, str, str]  # a layer, a path without indexes, and a change
-
-
 @dataclass
 class _Tally:
-    """This adds up the differences of some sessions."""
+    """This collects the differences of some sessions."""
 
-    counts: Counter[_Kind] = field(default_factory=Counter)
-    sessions: Counter[_Kind] = field(default_factory=Counter)
-    examples: dict[_Kind, Row] = field(default_factory=dict)
-    firsts: list[tuple[str, Row]] = field(default_factory=list)  # by layer
+    kinds: list[Row] = field(default_factory=list)  # each session's own summary
+    firsts: list[Row] = field(default_factory=list)
     findings: list[Row] = field(default_factory=list)
     are_served: list[bool] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     memories: tuple[Memory, Memory] = field(default_factory=lambda: ({}, {}))
 
     def count(self, session: str, layer: str, items: Iterator[list[_Difference]]) -> None:
-        counts: Counter[_Kind] = Counter()
+        counts: Counter[tuple[str, str]] = Counter()
+        examples: dict[tuple[str, str], _Difference] = {}
         for differences in filter(None, items):
             if not counts:
                 first = differences[0]
-                is_whole = "." not in first.path and layer == "adapter"
-                path = "event" if is_whole else first.path
-                self.firsts.append((layer, (session, first.seq, first.line, path, *first.values)))
-            kinds = {(layer, _INDEX.sub("[]", d.path), d.change): d for d in differences}
+                path = "event" if "." not in first.path and layer == "adapter" else first.path
+                self.firsts.append((layer, session, first.seq, first.line, path, *first.values))
+            kinds = {(_INDEX.sub("[]", d.path), d.change): d for d in differences}
             counts.update(kinds.keys())
-            for kind in kinds.keys() - self.examples.keys():
-                self.examples[kind] = (session, kinds[kind].line, *kinds[kind].values)
-        self.counts += counts
-        self.sessions.update(counts.keys())
-
-    def add(self, later: _Tally) -> None:
-        self.counts += later.counts
-        self.sessions += later.sessions
-        self.examples = later.examples | self.examples
-        self.firsts += later.firsts
-        self.findings += later.findings
-        self.are_served += later.are_served
-        self.problems += later.problems
+            examples.update((kind, kinds[kind]) for kind in kinds.keys() - examples.keys())
+        for kind, one in examples.items():
+            self.kinds.append((layer, *kind, counts[kind], 1, session, one.line, *one.values))
 
 
 class _Pair(NamedTuple):
@@ -164,10 +149,12 @@ class _Pair(NamedTuple):
 
 
 def diff(after: Corpus, before: Corpus) -> Diff:
+    import polars as pl
+
     others = {job.session.name: job for job in before.jobs()}
     if others.keys() != {session.name for session in after.sessions}:
         raise TraceError("A diff compares two pipelines over the same sessions; these differ.")
-    # Both sides are told the same of a resumed thread, or their usage would differ.
+    # Both sides get the same earlier usage of a resumed thread, or their usage would differ.
     told = next(
         (s.earlier_usage for s in (after.setup, before.setup) if s.earlier_usage is not None), None
     )
@@ -177,26 +164,32 @@ def diff(after: Corpus, before: Corpus) -> Diff:
     ]
     pairs = [_Pair(others[job.session.name], job) for job in after.jobs()]
     portable = all(setup.is_portable for setup in setups)
-    total = _Tally()
-    for tally in map_bundles(
+    tallies = map_bundles(
         partial(_compare, setups[0], setups[1]), pairs, "Comparing", portable=portable
-    ):
-        total.add(tally)
+    )
+    for tally in tallies:
         before.memory.update(tally.memories[0])
         after.memory.update(tally.memories[1])
-    report_unreadable(after.sessions, total.problems)
-    kinds = sorted(total.counts, key=lambda kind: (kind[0], -total.counts[kind], kind))
-    summary = [(*k, total.counts[k], total.sessions[k], *total.examples[k]) for k in kinds]
-    firsts = schema_from("session #seq #line path before after")
+    report_unreadable(after.sessions, [problem for t in tallies for problem in t.problems])
+
+    def frame(name: str, schema: Any) -> pl.DataFrame:
+        return frame_of_rows(schema, [row for tally in tallies for row in getattr(tally, name)])
+
+    kinds = frame(
+        "kinds", schema_from("layer path change #count #sessions session #line before after")
+    )
+    summary = kinds.group_by("layer", "path", "change").agg(
+        pl.col("count", "sessions").sum(), pl.col("session", "line", "before", "after").first()
+    )
+    firsts = frame("firsts", schema_from("layer session #seq #line path before after"))
+    are_served = Counter(is_served for tally in tallies for is_served in tally.are_served)
     return Diff(
-        frame_of_rows(
-            schema_from("layer path change #count #sessions session #line before after"), summary
-        ),
-        frame_of_rows(firsts, [row for layer, row in total.firsts if layer == "adapter"]),
-        frame_of_rows(firsts, [row for layer, row in total.firsts if layer == "persistence"]),
-        frame_of_rows(schema_from("change") | schema_of("findings"), total.findings),
-        total.are_served.count(True),
-        total.are_served.count(False),
+        summary.sort("layer", -pl.col("count"), "path", "change"),
+        firsts.filter(layer="adapter").drop("layer"),
+        firsts.filter(layer="persistence").drop("layer"),
+        frame("findings", schema_from("change") | schema_of("findings")),
+        are_served[True],
+        are_served[False],
     )
 
 

@@ -31,7 +31,7 @@ export const withFault = (fault?: string) => {
     };
     const enter = () => {
       const { subagentMessageId, spawnMetadata: spawn = {} } = data.subagent;
-      let run = state.runs.get(scope) ?? (is('one-thread-for-all') ? [...state.runs.values()][0] : undefined);
+      let run = state.runs.get(scope);
       if (!run || (is('thread-per-message') && run.turn.key !== subagentMessageId)) {
         if (run) close(scope);
         state.closed.delete(scope);
@@ -83,14 +83,13 @@ export const withFault = (fault?: string) => {
         if (is('chain-from-seed')) parentId = state.seed;
         if (is('parent-unknown')) parentId = 'nothing';
         emit('createAssistant', { messageId: state.main.id, parentId, mainMessageId: data.messageId, ...state.origin, ...(signal && { signal }) });
-        if (!signal || is('signal-joins-chain')) state.spine = state.main.id;
+        if (!signal) state.spine = state.main.id;
         state.previous = last;
       }
     } else if (data.chunkType === 'tool_state') {
       if (!is('state-lost')) emit('updateToolState', { ...data, threadId: ownerOf(data.toolCallId)?.threadId });
     } else if (type === 'stream_chunk' && !scope) {
-      if (!is('text-lost') || data.chunkType !== 'text') chunk(state.main, new Set(state.main.tools.map((tool: any) => tool.payload.id).concat([...(state.main.known ??= new Set())])));
-      for (const { id } of data.toolsCalling ?? []) state.main.known.add(id);
+      chunk(state.main, (state.main.known ??= new Set()));
       if (is('saves-every-chunk')) flush();
     } else if (type === 'stream_chunk' && !state.closed.has(scope)) {
       const run = enter();
@@ -107,16 +106,14 @@ export const withFault = (fault?: string) => {
       const run = is('subagent-usage-in-main') ? undefined : state.runs.get(scope);
       if (!scope) state.origin = { ...state.origin, ...origin };
       const own = run?.turn ?? ((is('usage-on-previous') && state.previous) || state.main);
-      const usage = is('usage-lost') ? undefined : data.usage;
-      if (run || !scope || is('subagent-usage-in-main')) emit('recordUsage', { messageId: own.id, threadId: run?.threadId, usage, ...origin });
+      if (run || !scope || is('subagent-usage-in-main')) emit('recordUsage', { messageId: own.id, threadId: run?.threadId, usage: data.usage, ...origin });
     } else if (type === 'agent_runtime_end' || type === 'error') {
       const squeezed = (text = '') => text.trim().split(/\s+/).join(' ');
-      const clearContent = is('error-clears-text') || (data.clearEchoedContent && !is('echo-kept') && squeezed(state.main.content) === squeezed(data.stderr || data.message));
+      const clearContent = data.clearEchoedContent && !is('echo-kept') && squeezed(state.main.content) === squeezed(data.stderr || data.message);
       if (clearContent && type === 'error') state.main.content = '';
       if (!is('no-flush-at-end')) flush();
-      const messageId = is('error-on-seed') ? state.seed : state.main.id;
-      if (type === 'error' && !is('error-lost')) emit('setError', { messageId, errorData: data, clearContent });
-      for (const parent of [...state.runs.keys()]) if (!is('threads-open-at-end')) close(parent);
+      if (type === 'error' && !is('error-lost')) emit('setError', { messageId: state.main.id, errorData: data, clearContent });
+      for (const parent of [...state.runs.keys()]) close(parent);
     }
     return { state, intents };
   };
