@@ -427,6 +427,17 @@ def test_one_mistake_in_a_reducer_is_one_finding(reduced, name):
         assert found.select("layer", "code").rows() == [("persistence", code)] * bool(code), fault
 
 
+def test_no_call_of_a_folded_finding_gets_a_tick(tmp_path):
+    trace = sample("parallel-tools")
+    rows = [json.loads(row) for row in hl.load(trace).messages["data"]]
+    rows = [row | {"content": "WRONG"} if row["role"] == "tool" else row for row in rows]
+    export = tmp_path / "rows.json"
+    export.write_text(json.dumps({"data": {"messages": rows}}))
+    traces = hl.load(trace, rows=export)
+    assert traces.findings.filter(layer="persistence").height == 1
+    assert traces.joins().ask("calls", broken=True)["count"] == traces.tool_calls.height
+
+
 def test_a_step_that_a_background_task_woke_keeps_its_signal_and_its_place(reduced, shared):
     trace = next(shared.glob("recorded/*/*-monitor"))
     for fault, code in (("signal-lost", "row-wrong"), ("signal-off-spine", "chain-broken")):

@@ -108,6 +108,7 @@ _ABOUT = {"role": "text", "reasoning": "text", "model": "usage", "provider": "us
 class RowReport(NamedTuple):
     findings: list[Finding]
     not_compared: str | None
+    unfolded: list[Finding]  # every fault, so that no call with one looks right
 
 
 class _Fault(NamedTuple):
@@ -127,8 +128,11 @@ def check_rows(run: StoredRun, tool_rows: ToolRows) -> RowReport:
     evidence = RowEvidence(run, tool_rows)
     with room_for_nesting():
         faults = list(_faults(evidence, Contents(evidence)))
-    findings = _folded(evidence, _without_consequences(evidence, faults)) if faults else []
-    return RowReport(findings, evidence.not_compared())
+    if not faults:
+        return RowReport([], evidence.not_compared(), [])
+    faults.sort(key=_seq_of)
+    findings = _folded(_findings(evidence, _without_consequences(evidence, faults)))
+    return RowReport(list(findings), evidence.not_compared(), list(_findings(evidence, faults)))
 
 
 def _faults(e: RowEvidence, contents: Contents) -> Iterator[_Fault]:
@@ -530,30 +534,30 @@ def _without_consequences(e: RowEvidence, faults: list[_Fault]) -> list[_Fault]:
     return [fault for fault in faults if not follows(fault)]
 
 
-def _folded(e: RowEvidence, faults: list[_Fault]) -> list[Finding]:
-    """Faults of one cause become one finding, at the first of them."""
+def _seq_of(fault: _Fault) -> int:
+    return fault.owner.seq if fault.seq is None else fault.seq
+
+
+def _findings(e: RowEvidence, faults: list[_Fault]) -> Iterator[Finding]:
     placed = [seq for seq, line in enumerate(e.run.lines) if line]
-
-    def seq_of(fault: _Fault) -> int:
-        return fault.owner.seq if fault.seq is None else fault.seq
-
-    def line_of(fault: _Fault) -> int | None:
-        """An event that no line explains takes the next line that explains one, or the last."""
-        at = min(bisect_left(placed, seq_of(fault)), len(placed) - 1)
-        return fault.line or (e.run.lines[placed[at]] if placed else None)
-
-    groups: dict[tuple[object, ...], list[_Fault]] = {}
-    for fault in sorted(faults, key=seq_of):
-        groups.setdefault((fault.code, fault.cause, fault.severity), []).append(fault)
-    findings = []
-    for like in groups.values():
-        code, cause, _, said, expected, found, call_id, _, severity, _ = like[0]
-        hint, (line, *also) = code.hint, map(line_of, like)
-        if also:
-            lines = dict.fromkeys(filter(None, (line, *also)))
-            said += also_at(list(lines)) or f" Likewise {len(also)} more."
+    for fault in faults:
+        code, cause, _, said, expected, found, call_id, _, severity, line = fault
+        if placed and not line:  # an event without a line takes the next one's, or the last
+            line = e.run.lines[placed[min(bisect_left(placed, _seq_of(fault)), len(placed) - 1)]]
+        hint = code.hint
         if e.is_indirect and code in (ROW_WRONG, ROW_MISSING, ROW_EXTRA):
             hint += " The app's adapter may differ from the replay: load its dump to be sure."
         finding = code.at(line, said, call_id=call_id, severity=severity, hint=hint, cause=cause)
-        findings.append(finding._replace(expected=expected, found=found, also=tuple(also)))
-    return findings
+        yield finding._replace(expected=expected, found=found)
+
+
+def _folded(findings: Iterator[Finding]) -> Iterator[Finding]:
+    """Faults of one cause become one finding, at the first of them."""
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.code, finding.cause, finding.severity), []).append(finding)
+    for first, *others in groups.values():
+        also = tuple(other.line for other in others)
+        lines = list(dict.fromkeys(filter(None, (first.line, *also))))
+        more = (also_at(lines) or f" Likewise {len(also)} more.") if also else ""
+        yield first._replace(message=first.message + more, also=also)

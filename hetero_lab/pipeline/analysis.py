@@ -58,7 +58,7 @@ class Judged:
     findings: list[Finding]
     gap: str | None = None  # why some of the events' work was not compared
     rows_gap: str | None = None
-    unfolded: Sequence[Finding] = ()  # of the adapter, before like ones were folded
+    unfolded: Sequence[Finding] = ()  # before like ones were folded
 
     @cached_property
     def match(self) -> Match:
@@ -112,6 +112,7 @@ def judge(run: Run) -> Judged:
         )
         report = check_rows(stored, judged.tool_rows)
         judged.findings += report.findings
+        judged.unfolded = unfolded + report.unfolded
         if report.not_compared:
             judged.rows_gap = f"Not all rows were compared, as {report.not_compared}."
     return judged
