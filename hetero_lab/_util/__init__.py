@@ -1,1 +1,1 @@
-"""Small helpers that know nothing about agents or apps."""
+"""These small helpers know nothing about agents or apps."""

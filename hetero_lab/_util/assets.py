@@ -40,7 +40,7 @@ def with_opened_options(path: object, **given: Any) -> dict[str, Any]:
     return given | {name: value for name, value in started_with.items() if name not in chosen}
 
 
-@cache  # the object's identity tells it from the same path typed by hand
+@cache  # the same path typed by hand is another object
 def _opened(lines: str) -> Path | tuple[Path, ...]:
     paths = tuple(map(Path, lines.split("\n")))
     return paths if len(paths) > 1 else paths[0]

@@ -1,4 +1,4 @@
-"""JavaScript's rules for values, which the replayed pipeline's output depends on."""
+"""This module copies JavaScript's rules for values, because the replay's output depends on them."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _EXACT_INTEGERS = 2**53
 
 
 class _Absent:
-    """`undefined`: unlike null, it leaves its key out of an event."""
+    """This stands for `undefined`. Unlike null, it leaves its key out of an event."""
 
     def __bool__(self) -> bool:
         return False
@@ -48,27 +48,27 @@ def truthy(value: Any) -> bool:
 
 
 def either(value: Any, fallback: Any) -> Any:
-    """`value || fallback`"""
+    """Return `value || fallback`."""
     return value if value or isinstance(value, (dict, list)) else fallback
 
 
 def or_default(value: Any, fallback: Any) -> Any:
-    """`value ?? fallback`"""
+    """Return `value ?? fallback`."""
     return fallback if value is None else value
 
 
 def as_number(value: Any) -> float | None:
-    """A finite number that arithmetic is safe on. Booleans are not numbers."""
+    """Accept only a finite number that is safe for arithmetic. A boolean is not a number."""
     return value if type(value) in (int, float) and -1e300 < value < 1e300 else None
 
 
 def as_key(value: Any) -> Any:
-    """An id that can key a table. An object or array never equals another, so it is no id."""
+    """Turn an id into a dict key. Objects and arrays are never equal, so they are not ids."""
     return None if isinstance(value, (dict, list)) else value
 
 
 def at_path(value: Any, path: str) -> Any:
-    """`value?.a?.b` for the path `a.b`."""
+    """Return `value?.a?.b` for the path `a.b`."""
     for key in path.split("."):
         if not isinstance(value, dict):
             return None
@@ -81,7 +81,7 @@ def trim(text: str) -> str:
 
 
 def first_non_blank(value: Any, *paths: str) -> str | None:
-    """The first string at one of these paths that is more than whitespace, untrimmed."""
+    """Return the first string at these paths that is not blank, without trimming it."""
     for path in paths:
         found = at_path(value, path)
         if isinstance(found, str) and trim(found):
@@ -96,13 +96,13 @@ def iso_time(moment: datetime) -> str:
 
 @cache
 def regex(source: str, flags: int = re.IGNORECASE) -> re.Pattern[str]:
-    """Compiled on first use. Only `\\s` and `\\S` know about Unicode."""
+    """Compile a pattern on first use. Only `\\s` and `\\S` know about Unicode."""
     source = source.replace(r"\s", f"[{_SPACES}]").replace(r"\S", f"[^{_SPACES}]")
     return re.compile(source, flags | re.ASCII)
 
 
 def matches(source: str, text: str) -> bool:
-    """Whether the pattern occurs in the text, in any case."""
+    """Say whether the pattern occurs in the text, ignoring case."""
     return regex(source).search(text) is not None
 
 
@@ -115,18 +115,18 @@ def _from_units(units: bytes) -> str:
 
 
 def length(text: str) -> int:
-    """In UTF-16 units."""
+    """Count the text's UTF-16 units."""
     return len(text) if text.isascii() else len(_units(text)) // 2
 
 
 def head(text: str, units: int) -> str:
-    """`text.slice(0, units)`, which can cut an emoji in half."""
+    """Return `text.slice(0, units)`, which can cut an emoji in half."""
     text = text[:units]
     return text if text.isascii() else _from_units(_units(text)[: 2 * units])
 
 
 def whole_head(text: str, units: int) -> str:
-    """`head`, without a trailing half of an emoji."""
+    """Cut as `head` does, but drop half an emoji at the end."""
     text = head(text, units)
     return text[:-1] if "\ud800" <= text[-1:] <= "\udbff" else text
 
@@ -138,7 +138,7 @@ def concatenated(pieces: Iterable[str]) -> str:
 
 
 def rest_after(full: str, pieces: Iterable[str]) -> str:
-    """What `full` adds to the pieces already sent; nothing if the two diverge."""
+    """Return what `full` adds to the pieces already sent, or nothing if they disagree."""
     sent = "".join(pieces)
     if full.startswith(sent):
         return full[len(sent) :]
@@ -147,14 +147,14 @@ def rest_after(full: str, pieces: Iterable[str]) -> str:
 
 
 def to_string(value: Any) -> str:
-    """A value as a template literal shows it, except that arrays and objects show as JSON."""
+    """Format a value as a template literal does, but show arrays and objects as JSON."""
     if isinstance(value, str):
         return value
     return "undefined" if value is ABSENT else stringify(value)
 
 
 def stringify(value: Any, *, pretty: bool = False) -> str:
-    """`JSON.stringify`"""
+    """Return the same text as `JSON.stringify`."""
     if _prints_alike(value):
         try:
             return orjson.dumps(value, option=orjson.OPT_INDENT_2 * pretty).decode()
@@ -164,7 +164,7 @@ def stringify(value: Any, *, pretty: bool = False) -> str:
 
 
 def _prints_alike(value: Any) -> bool:
-    """Whether it is free of the numbers and keys that JavaScript prints in its own way."""
+    """Say whether the value has no number or key that JavaScript would print differently."""
     pending = [value]
     for current in pending:
         if isinstance(current, dict):
@@ -182,7 +182,7 @@ def _prints_alike(value: Any) -> bool:
 
 def _stringify_by_hand(root: Any, pretty: bool) -> str:
     parts: list[str] = []
-    # Text to write, then the value that follows it. A stack, as nesting can be very deep.
+    # Each entry is a text and the value after it. Recursion would fail on very deep nesting.
     pending: list[tuple[str, Any, int]] = [("", root, 0)]
     while pending:
         text, value, depth = pending.pop()

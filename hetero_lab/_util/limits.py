@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. All are far above real traces."""
+"""Input past these limits is refused. Real traces are far below them."""
 
 import sys
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ NESTING = 1024  # orjson's own limit
 
 @contextmanager
 def room_for_nesting() -> Iterator[None]:
-    """Python's default recursion limit is below ours."""
+    """Raise Python's recursion limit, which by default is below our limit on nesting."""
     depth = sys.getrecursionlimit()
     sys.setrecursionlimit(max(depth, 6 * NESTING))
     try:

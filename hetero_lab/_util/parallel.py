@@ -1,4 +1,4 @@
-"""Spreads work on large inputs over the machine's cores."""
+"""This module spreads work on large inputs over the machine's cores."""
 
 import gc
 import os
@@ -39,7 +39,7 @@ Result = TypeVar("Result")
 
 @contextmanager
 def bulk_work() -> Iterator[None]:
-    """Parsed JSON has no cycles, so collecting them only costs time; and it can nest deeply."""
+    """Pause garbage collection, as parsed JSON has no cycles, and allow deep nesting."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -175,7 +175,7 @@ def _starting_processes() -> Iterator[None]:
 
 
 def _without_working_folder(paths: list[str]) -> list[str]:
-    """The folder stays only if this package itself was imported from it."""
+    """Drop the working folder from the import path, unless this package came from it."""
     ours = str(Path(__file__).resolve().parents[2])
     unsafe = {os.path.realpath(os.curdir)} - {ours}
     return [path for path in paths if path and os.path.realpath(path) not in unsafe]

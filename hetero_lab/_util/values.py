@@ -1,4 +1,4 @@
-"""Parsed JSON of unknown shape: reading it without trusting it, and writing it back."""
+"""These helpers read JSON values of unknown shape safely, and write them back."""
 
 import json
 import sys
@@ -26,7 +26,7 @@ def loads(text: str | bytes) -> Any:
 
 
 def _number(digits: str) -> int | float:
-    """orjson keeps the same range as integers."""
+    """Read an integer as orjson does: one that is too large becomes a float."""
     is_integer = len(digits) <= _INTEGER_DIGITS and -(2**63) <= int(digits) < 2**64
     return int(digits) if is_integer else _finite(digits)
 
@@ -44,7 +44,7 @@ def parsed_or_text(text: str) -> Any:
 
 
 def dumps(value: Any) -> str:
-    """Compact JSON text that is always valid UTF-8."""
+    """Return compact JSON text that is always valid UTF-8."""
     try:
         return orjson.dumps(value).decode()
     except orjson.JSONEncodeError:  # half a surrogate pair, or very deep nesting
@@ -95,5 +95,5 @@ def cut(text: str, length: int = 160) -> str:
 
 
 def excerpt(text: str, length: int = 60) -> str:
-    """Trace text quoted on one line, for use inside a sentence."""
+    """Quote a trace's text on one line, for use inside a sentence."""
     return dumps(cut(text, length))

@@ -16,7 +16,7 @@ from hetero_lab._util.errors import TraceError
 
 STDIN, STDOUT, STDERR = STREAMS = ("stdin.txt", "stdout.jsonl", "stderr.log")
 
-_PROJECT_ROOT = ".heerogeneous-tracing"  # the app spells it so
+_PROJECT_ROOT = ".heerogeneous-tracing"  # LobeHub spells it this way
 _IGNORE_EVERYTHING = b"*\n"
 
 

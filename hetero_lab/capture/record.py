@@ -27,9 +27,9 @@ _PI_TOOL_CHOICES = ("-t", "--tools", "-nt", "--no-tools", "-nbt", "--no-builtin-
 class Launcher(NamedTuple):
     program: str
     resume_word: str  # it comes before the id of the session to resume
-    args: Callable[[Sequence[str], Sequence[str]], list[str]]  # from extra and resume arguments
-    stdin: Callable[[str], str] = str  # from the prompt
-    env: Callable[[Sequence[str]], dict[str, str]] = lambda _: {}  # from the extra arguments
+    args: Callable[[Sequence[str], Sequence[str]], list[str]]  # takes extra and resume arguments
+    stdin: Callable[[str], str] = str  # takes the prompt
+    env: Callable[[Sequence[str]], dict[str, str]] = lambda _: {}  # takes the extra arguments
 
 
 def _claude_code_args(extra: Sequence[str], resume: Sequence[str]) -> list[str]:

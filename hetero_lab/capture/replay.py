@@ -78,7 +78,7 @@ def _recorded_command(session: Session) -> tuple[str, list[str]]:
 
 
 def _two_way_protocol(session: Session, program: str, args: list[str]) -> str | None:
-    """The lines tell. For a run that printed nothing, the command does."""
+    """Find the protocol from the lines, or from the command if the run printed nothing."""
     reading = Reading(session)
     with suppress(TraceError):
         next(reading.read_all(), None)

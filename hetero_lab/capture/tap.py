@@ -112,7 +112,7 @@ def run(cli: str, root: str, agent: str, lc_ctype: str, *args: str) -> NoReturn:
 
 
 def _is_run(args: tuple[str, ...]) -> bool:
-    """A probe such as `--version` is no run, and neither is a chat in the terminal."""
+    """A probe such as `--version` is not recorded, and neither is a chat in the terminal."""
     options = args[: args.index("--")] if "--" in args else args
     if args == ("-v",) or _PROBE_OPTIONS.intersection(options) or _PROBE_COMMANDS & {*args[:1]}:
         return False
@@ -150,7 +150,7 @@ def _stand_in(argv: list[str], folder: Path) -> NoReturn:
 
 
 def _fork(work: Callable[[socket], None]) -> socket:
-    """Start a helper process. Each side sees the line between them close when the other ends."""
+    """Start a helper process. A connection between the two closes when either of them ends."""
     ours, theirs = socketpair()
     if os.fork() == 0:
         try:

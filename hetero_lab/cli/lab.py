@@ -205,7 +205,7 @@ def _update(copy: Path, original: Path) -> None:
 
 
 def _read(path: Path) -> _Notebook:
-    """A file that is no notebook counts as empty, and so is left alone."""
+    """A file that is not a notebook counts as empty, and so is left alone."""
     if path.is_file():
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             notebook = json.loads(path.read_bytes())
@@ -215,7 +215,7 @@ def _read(path: Path) -> _Notebook:
 
 
 def _cells(notebook: _Notebook) -> list[list[str]]:
-    """List each cell's type and text. Running the last cell adds an empty one, which is no edit."""
+    """List each cell's type and text. Skip empty cells, as running the last cell adds one."""
     cells = ([cell["cell_type"], "".join(cell["source"]).strip()] for cell in notebook["cells"])
     return [cell for cell in cells if cell[1]]
 

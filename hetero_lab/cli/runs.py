@@ -34,7 +34,10 @@ def record(
         typer.Option(metavar="NAME=VALUE", help="Set a variable. Only its name is recorded."),
     ] = None,
 ) -> None:
-    """Run an agent's CLI on a prompt, record the trace and print its folder."""
+    """Record one run of an agent's CLI.
+
+    It runs the CLI on the prompt, saves the trace and prints the trace's folder.
+    """
     from hetero_lab.capture.folder import signal_name
     from hetero_lab.capture.record import prepare
 
@@ -64,9 +67,10 @@ def tap(
         Path | None, typer.Option(help="Where traces go. By default, ./.heerogeneous-tracing.")
     ] = None,
 ) -> None:
-    """Print the path of a stand-in that runs the CLI and records both directions.
+    """Record each run of a CLI that your app starts.
 
-    Give that path to your app in place of the CLI's.
+    It prints the path of a stand-in program. Give that path to your app in place of the CLI's.
+    The stand-in runs the real CLI, and saves its input and output.
     """
     from hetero_lab.capture.tap import install
 
@@ -84,7 +88,10 @@ def replay(
         Path | None, typer.Option(help="A working directory in place of the recorded one.")
     ] = None,
 ) -> None:
-    """Print the shell command that repeats a recorded run. It is not run."""
+    """Print the shell command that repeats a recorded run.
+
+    The command is only printed. Read it before you run it.
+    """
     from hetero_lab.capture.replay import replay_snippet
     from hetero_lab.sources.discovery import find_sessions
     from hetero_lab.wire.registry import is_event
@@ -114,7 +121,11 @@ def identity(
     child: Annotated[Path | None, typer.Option(help="The dispatched run's environment.")] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Find leaked, missing or wrong LOBEHUB_* variables, and say which agent a run acts as."""
+    """Check which LobeHub agent a run acts as.
+
+    It finds LOBEHUB_* variables that are leaked, missing or wrong. Save each environment with
+    `env -0 > FILE`.
+    """
     if not (parent or dispatch or child):
         _check_traces(trace, format)
     elif trace:

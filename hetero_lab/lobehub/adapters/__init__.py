@@ -1,1 +1,1 @@
-"""The built-in replay of LobeHub's adapters, defects included."""
+"""This package replays LobeHub's adapters, including their defects."""

@@ -1,4 +1,4 @@
-"""What the built-in adapters have in common: the step counter, the clock and event shapes."""
+"""The built-in adapters share this step counter, this clock and these event shapes."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -75,7 +75,7 @@ def tool_payload(call_id: Any, name: Any, arguments: str, agent: str) -> Object:
 
 
 def token_usage(*, missed: float, cached: float, written: float = 0, output: float) -> Object:
-    """Empty when no tokens were counted."""
+    """Build LobeHub's usage object. It is empty if no tokens were counted."""
     total_input = missed + cached + written
     if not total_input + output:
         return {}

@@ -1,4 +1,4 @@
-"""LobeHub's adapters for Claude Code and the agents that print the same lines."""
+"""These are LobeHub's adapters for Claude Code and the agents that print the same lines."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -32,7 +32,7 @@ _DEEPEST = 100  # far below anything that the adapter builds, and within Python'
 
 
 class ClaudeCodeAdapter(ToolTracker):
-    """LobeHub's adapter for Claude Code, its SDK and CodeBuddy, defects included."""
+    """This replays LobeHub's adapter for Claude Code, its SDK and CodeBuddy, defects included."""
 
     agent_types: ClassVar[tuple[str, ...]] = ("claude-code", "claude-code-sdk", "codebuddy")
 
@@ -131,7 +131,7 @@ class ClaudeCodeAdapter(ToolTracker):
             self.background.start(task_id, call_id, tool, reports_completion=awaited)
 
     def open_turn(self, message_id: Any, model: Any, force: bool = False) -> list[Event]:
-        """The step boundary, if this message makes one. `force` splits the open message."""
+        """Return the events that start a step, if one starts. `force` splits the open message."""
         if not message_id or (message_id == self.turn_id and not force):
             return []
         previous, self.turn_id, self.turn_has_tool = self.turn_id, message_id, False
@@ -205,14 +205,14 @@ class ClaudeCodeAdapter(ToolTracker):
         return text, thinking, calls
 
     def turn_id_of(self, message: Object) -> Any:
-        """The id that decides whether a main `assistant` line starts a step."""
+        """Return the id that decides whether a main `assistant` line starts a step."""
         same_turn = self.turn_id and (self.has_deltas or not self.result_seen)
         if same_turn and not self.profile.reliable_message_ids:
             return self.turn_id
         return as_key(message.get("id"))
 
     def not_streamed(self, full: str, message_id: Any, streamed: dict[Any, list[str]]) -> str:
-        """The part of a whole block that its deltas have not already shown."""
+        """Return the part of a whole block that its deltas have not already shown."""
         return rest_after(full, streamed.pop(message_id, ())) if message_id else full
 
     def on_subagent_message(
@@ -232,7 +232,7 @@ class ClaudeCodeAdapter(ToolTracker):
         return events + in_subagent(metadata, context)
 
     def _introduction(self, parent: Any) -> Object:
-        """What a subagent was asked, the first time that it is wanted."""
+        """Return what a subagent was asked to do. Later calls for it return nothing."""
         if parent in self.introduced_subagents:
             return {}
         call_input = self.main_calls.get(parent, {}).get("input")
@@ -267,7 +267,7 @@ class ClaudeCodeAdapter(ToolTracker):
         return events
 
     def stop_of(self, result: Object) -> Object:
-        """How the user stopped the run; empty if they did not."""
+        """Say how the user stopped the run. The result is empty if they did not."""
         reason = result.get("terminal_reason")
         if reason not in ("aborted_streaming", "aborted_tools") or errors.reported_reason(result):
             return {}
@@ -289,7 +289,7 @@ class ClaudeCodeAdapter(ToolTracker):
         return recognised or errors.generic_error(result, reason, self.api_error_text, self.profile)
 
     def is_quota_hit(self, rate_info: Object) -> bool:
-        """Allowed requests carry a window too, and a bare 429 is rejected without one."""
+        """A usage limit needs both a rejection and a window, as each also occurs alone."""
         has_window = "resetsAt" in rate_info or "rateLimitType" in rate_info
         return has_window and rate_info.get("status") == "rejected"
 

@@ -94,7 +94,7 @@ def rate_info_of(info: Any) -> Object | None:
 
 
 def reported_reason(result: Object) -> str:
-    """What the line itself says went wrong."""
+    """Return the reason for the failure that the line itself gives."""
     if reason := _message_of(result.get("result")):
         return reason
     errors = map(_message_of, as_list(result.get("errors")))

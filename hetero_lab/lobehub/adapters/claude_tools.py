@@ -85,7 +85,7 @@ def _hit(result: Object) -> Object | None:
 
 
 def _hostname(link: str) -> str:
-    """As a browser reads it; empty unless the link is a valid http(s) URL."""
+    """Read the host name as a browser does. It is empty unless the link is a valid http(s) URL."""
     scheme = regex(r"https?:[/\\]*").match(link)
     if not scheme:
         return ""
@@ -122,7 +122,7 @@ class TaskBoard:
         self._is_sorted = True
 
     def items_after(self, tool: str, call_input: Any, result: str) -> list[Object] | None:
-        """The list after one of the task tools has succeeded, if it shows one."""
+        """Return the todo list after a task tool has succeeded, if that tool shows the list."""
         if tool == "TaskList":
             self._reconcile(result)
         elif not truthy(call_input):
@@ -194,7 +194,7 @@ class BackgroundTasks:
             self.ended = task
 
     def signal(self, *, after_result: bool) -> Object | None:
-        """What set off the turn that is starting, if it was a task."""
+        """Describe the background task that started this turn, if there is one."""
         if self.live and not after_result:
             task = next(reversed(self.live.values()))
             task.callbacks += 1
@@ -204,7 +204,7 @@ class BackgroundTasks:
 
 
 class ToolTracker(BaseAdapter):
-    """The half of the Claude Code adapter that deals with tools."""
+    """This part of the Claude Code adapter deals with tools."""
 
     def __init__(self, agent_type: str | None = None, *, now: datetime = DEFAULT_NOW) -> None:
         super().__init__(agent_type, now=now)
@@ -218,7 +218,7 @@ class ToolTracker(BaseAdapter):
         self.result_seen = False
 
     def announce(self, message_id: Any, blocks: list[Object], *, main: bool) -> list[Event]:
-        """Every tool of the message so far, then a start for each new one."""
+        """Emit the list of the message's tools so far, and then a start for each new one."""
         listed, listed_ids = self.message_tools.setdefault(message_id or "", ([], set()))
         tools = [self._open_tool(block, main) for block in blocks]
         fresh = [tool for tool in tools if tool["id"] not in listed_ids]
@@ -275,7 +275,7 @@ class ToolTracker(BaseAdapter):
         return events
 
     def todos_after(self, tool: str, call_input: Any, result: str, *, main: bool) -> Object:
-        """The todo state on a todo tool's successful result; empty if there is none."""
+        """Return the todo state for a todo tool's successful result. It may be empty."""
         if tool == "TodoWrite":
             items = written_todos(call_input) if truthy(call_input) else None
         else:
@@ -288,7 +288,7 @@ class ToolTracker(BaseAdapter):
 
 
 def in_subagent(events: list[Event], context: Object) -> list[Event]:
-    """Scope events that have not been emitted yet."""
+    """Mark these events as a subagent's. They must not have been emitted yet."""
     for event in events:
         event["data"]["subagent"] = context
     return events

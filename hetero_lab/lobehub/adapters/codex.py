@@ -1,4 +1,4 @@
-"""The lines of `codex exec --json` to unified events."""
+"""This module turns the lines of `codex exec --json` into LobeHub's events."""
 
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ class _OpenTool(NamedTuple):
 
 
 class CodexAdapter(CodexSteps):
-    """LobeHub's adapter for `codex exec --json`, defects included."""
+    """This replays LobeHub's adapter for `codex exec --json`, defects included."""
 
     agent_types = ("codex",)
     cuts_at_whole_characters = True
@@ -86,7 +86,7 @@ class CodexAdapter(CodexSteps):
         return self.say(message_id, delta)
 
     def is_tool(self, item: Object) -> bool:
-        """True of `reasoning` and `error` items too, which are no tool calls."""
+        """LobeHub also counts `reasoning` and `error` items, although they are not tool calls."""
         kind = as_text(item.get("type"))
         return bool(kind and kind != "agent_message" and as_key(item.get("id")))
 
@@ -161,7 +161,7 @@ class CodexAdapter(CodexSteps):
         return events + self.end_run("agent_runtime_end", data, step_is_open=step_is_open)
 
     def on_error(self, line: Object) -> list[Event]:
-        """Ends the run, even at an `error` line that Codex goes on to recover from."""
+        """End the run, even at an `error` line that Codex goes on to recover from."""
         return self.fail(exec_error(line, self.now))
 
 

@@ -1,4 +1,4 @@
-"""LobeHub's adapter for `codex app-server`."""
+"""This module replays LobeHub's adapter for `codex app-server`."""
 
 from typing import Any
 
@@ -128,7 +128,7 @@ def _dynamic_call(item: Object, success: bool) -> Outcome:
 
 
 class CodexAppServerAdapter(CodexSteps):
-    """LobeHub's adapter for the Codex app-server. It is fed `{method, params}`."""
+    """This is LobeHub's adapter for the Codex app-server. Its input is `{method, params}`."""
 
     agent_types = ("codex-app-server",)
     cuts_at_whole_characters = False

@@ -1,4 +1,4 @@
-"""Which error a Codex failure is shown as."""
+"""This module decides which error LobeHub shows for a Codex failure."""
 
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import Any
@@ -64,7 +64,7 @@ def _parsed(text: str) -> Any:
 
 
 def _resets_at(message: str, now: datetime) -> int | None:
-    """The next time that the clock shows the time which the message names."""
+    """Return the next moment at which it is the time of day that the message names."""
     found = regex(_RETRY_TIME).search(message)
     if not found:
         return None

@@ -37,7 +37,7 @@ def _with_notice(kept: str, total: int) -> str:
 
 
 def output_state(output: str) -> Object:
-    """The state of a command that has ended with this output."""
+    """Return the state of a command that has ended with this output."""
     total = length(output)
     if total <= _CAP:
         return {"isBackground": False, "output": output, "stdout": output}
@@ -54,7 +54,7 @@ def output_state(output: str) -> Object:
 
 
 class StreamedOutput:
-    """The output of a command that is still running."""
+    """This collects the output of a command that is still running."""
 
     def __init__(self, *, whole_characters: bool) -> None:
         self._cut = whole_head if whole_characters else head
@@ -62,7 +62,7 @@ class StreamedOutput:
         self._kept_length = self._total = 0
 
     def state_after(self, delta: str) -> Object | None:
-        """None once a truncated state has gone out."""
+        """Return the state with the new output, or None once a truncated state has been sent."""
         if self._total > self._kept_length:
             return None
         piece = self._cut(delta, _CAP - self._kept_length)
@@ -81,7 +81,7 @@ class Outcome(NamedTuple):
 
 
 def item_payload(item: Object, api_name: Any, command: Object | None = None) -> Object:
-    """`command` holds a command's arguments, which each transport words in its own way."""
+    """`command` holds a command's arguments, which differ between `exec` and the app-server."""
     if api_name == "mcp_tool_call":
         arguments = picked(item, "arguments", "server", "tool")
     else:
@@ -104,7 +104,7 @@ def paragraphs(texts: Iterable[str | None]) -> str:
 
 
 def todo_items(entries: Iterable[tuple[Any, bool, bool]]) -> list[Object]:
-    """From (text, is done, could be in progress). Only one entry is shown as in progress."""
+    """Build todos from (text, is done, could be in progress). At most one is in progress."""
     items, has_current = [], False
     for text, done, could_be_current in entries:
         status = "completed" if done else "todo"

@@ -145,7 +145,7 @@ class CodexSteps(BaseAdapter):
         return events
 
     def say_rest(self, message_id: Any, full: str) -> list[Event]:
-        """The part of a completed message that its deltas have not already shown."""
+        """Emit the part of a completed message that its deltas have not already shown."""
         rest = rest_after(full, self.streamed_text.pop(message_id, ()))
         return self.say(message_id, rest) if rest else []
 

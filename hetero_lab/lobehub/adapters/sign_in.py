@@ -1,4 +1,4 @@
-"""How each agent says that it is signed out, and the guide that the app shows for it."""
+"""This module recognises that an agent is signed out, and builds LobeHub's guide for it."""
 
 from typing import NamedTuple
 
