@@ -1,4 +1,4 @@
-"""The pipeline asks this of an adapter, whoever wrote it."""
+"""Every adapter, built-in or the user's, must follow this interface."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

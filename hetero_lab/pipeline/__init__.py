@@ -1,1 +1,1 @@
-"""One session taken through every layer, and the frames that come of it."""
+"""This package takes a session through every layer, and builds its frames."""

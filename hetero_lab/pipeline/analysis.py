@@ -1,4 +1,4 @@
-"""One session goes through every layer, and each of its runs before the checks."""
+"""This module takes each run of a session through every layer, and then through the checks."""
 
 import re
 from collections import Counter
@@ -127,7 +127,7 @@ def _is_resumed(run: Run) -> bool | None:
 
 
 def _naming_its_file(finding: Finding, session: Session) -> Finding:
-    """A transcript's lines count on through the files of its subagents."""
+    """Name the subagent's file, as a transcript's line numbers continue through those files."""
     path, line = session.place_of(finding.line or 0)
     if path == session.path:
         return finding

@@ -1,4 +1,4 @@
-"""One session as far as the wire: who printed it, its runs, and their facts."""
+"""This module reads a session's raw lines: which agent printed them, its runs and their facts."""
 
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What the user asked to load, and where each layer's output then comes from."""
+"""The user's options decide what is loaded, and where each layer's output comes from."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class LoadOptions:
     vocabulary: str | Callable[..., Any] | None = None
 
     def keywords(self) -> dict[str, Any]:
-        """The keyword arguments of `load` that were given."""
+        """Return the keyword arguments of `load` that were given."""
         given = ((option.name, getattr(self, option.name)) for option in fields(self)[1:])
         return {name: value for name, value in given if value is not None}
 

@@ -33,8 +33,8 @@ def latest_live_trace() -> Path:
         return latest
     raise TraceError(
         f"No live trace found. Looked for {PROJECT_ROOT} in {Path.cwd()} and its parents, "
-        f"and in {_app_data() / '*' / _IN_STORAGE}. Give a path, or try the samples, "
-        f"hl.samples(), which are in {samples()}."
+        f"and in {_app_data() / '*' / _IN_STORAGE}. Give a path, or record a run with "
+        f"`hetero-lab tap`. You can also try the samples, hl.samples(), which are in {samples()}."
     )
 
 

@@ -1,1 +1,1 @@
-"""What the CLI really did, read from raw events alone. One module per protocol."""
+"""This package reads what the CLI really did from its raw events alone."""

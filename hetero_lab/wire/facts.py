@@ -1,4 +1,4 @@
-"""The vocabulary in which every protocol reports what one run did."""
+"""Every protocol reports what one run did with these classes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class Usage(NamedTuple):
     reasoning_tokens: int | None = None
 
     def minus(self, earlier: "Usage | None") -> "Usage":
-        """What was used since an earlier running total."""
+        """Return what was used since an earlier running total."""
         pairs = zip(self[1:], earlier[1:] if earlier else (0,) * 5, strict=True)
         return Usage(self.line, *(now and now - (before or 0) for now, before in pairs))
 
@@ -82,7 +82,7 @@ class Turn:
 
 @dataclass(slots=True, eq=False)
 class Step:
-    """One model message."""
+    """A step is one model message."""
 
     scope: str
     number: int  # from 1, within its scope
@@ -104,7 +104,7 @@ class Step:
 
 @dataclass(slots=True, eq=False)
 class Passage:
-    """One block of text or reasoning, in the pieces in which it arrived."""
+    """A passage is one block of text or reasoning, in the pieces in which it arrived."""
 
     voice: Voice
     step: Step
@@ -161,7 +161,7 @@ class Call:
 
 
 class TodoUpdate(NamedTuple):
-    """The whole list, where the wire sends it other than as the result of a call."""
+    """This is a whole todo list that the wire sends outside a call's result."""
 
     line: int
     todos: list[Todo]

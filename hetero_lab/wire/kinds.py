@@ -1,4 +1,4 @@
-"""What kind of event a record is, and what it says in a few words, in any protocol."""
+"""These helpers name the kind of a record and summarise it, in any protocol."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ _DEEPEST = 6
 
 
 def unwrapped(value: Object) -> Object:
-    """The JSON-RPC message inside a logger's `{"dir": ..., "msg": ...}` envelope."""
+    """Return the JSON-RPC message inside a logger's `{"dir": ..., "msg": ...}` envelope."""
     inner = value.get("msg")
     return inner if isinstance(inner, dict) and "dir" in value else value
 
@@ -55,7 +55,7 @@ def command_in(given: object) -> str | None:
 
 
 def gist(value: Any, depth: int = 0) -> str:
-    """The most telling text inside a value of any shape."""
+    """Return the text that best summarises a value of any shape."""
     if isinstance(value, str):
         return cut(value)
     if value is None or depth > _DEEPEST:

@@ -70,7 +70,7 @@ class Exit:
 
     @property
     def failure(self) -> str | None:
-        """In words, if the process did not end cleanly."""
+        """Describe how the process ended, if it did not end cleanly."""
         if self.signal:
             return f"Agent was killed by {self.signal}"
         return self.process_error or (f"Agent exited with code {self.code}" if self.code else None)
@@ -92,7 +92,7 @@ def was_resumed(session: Session) -> bool | None:
 
 
 def status_in(text: str) -> int | None:
-    """The HTTP status that an error's text states."""
+    """Return the HTTP status that an error's text states."""
     stated = re.search(_STATUS, text[:_WORDS_READ], re.IGNORECASE)
     return int(stated[1]) if stated else None
 
@@ -100,7 +100,7 @@ def status_in(text: str) -> int | None:
 def cause_of(
     text: str, status: int | None = None, *, quota_spent: bool = False, otherwise: Ending = "failed"
 ) -> Ending:
-    """The status decides, and the words choose among the causes that it allows.
+    """Name the cause of a failure. The status limits the causes, and the text picks one.
 
     `quota_spent` is an earlier notice of a usage limit. It can be stale, so it counts last.
     """
@@ -139,13 +139,13 @@ def cause_of(
 
 
 def failed_resume_in(stderr: str) -> str | None:
-    """The line that reports it."""
+    """Return the line that reports a failed resume."""
     lines = stderr.split("\n")
     return next((line.strip() for line in lines if re.search(_RESUME, line, re.IGNORECASE)), None)
 
 
 def cause_in_log(stderr: str) -> Ending:
-    """From the last line that names one. Tools and MCP servers log their own troubles there."""
+    """Take the cause from the last line that names one. Tools and MCP servers log here too."""
     for line in reversed(stderr.splitlines()[-200:]):
         if not re.search(r"mcp|::tools::|rollout items", line, re.IGNORECASE) and (
             (cause := cause_of(line)) != "failed"

@@ -1,4 +1,4 @@
-"""What a protocol module declares about its lines, besides how to read them."""
+"""A protocol module declares these things about its lines, besides how to read them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -65,12 +65,12 @@ class Protocol:
 
     @classmethod
     def is_unmistakable(cls, value: Object) -> bool:
-        """Whether this line sets the protocol apart from others that fit the same lines."""
+        """Say whether this line sets the protocol apart from others that fit the same lines."""
         return False
 
     @classmethod
     def is_started_by(cls, meta: Object) -> bool:
-        """Whether the command in `meta.json` asks for this protocol, of several that it has."""
+        """Say whether the command in `meta.json` starts the CLI with this protocol."""
         return False
 
     @classmethod
@@ -79,7 +79,7 @@ class Protocol:
 
     @classmethod
     def label(cls, value: Object) -> str:
-        """The line's kind, as the workbench names it."""
+        """Return the line's kind, as the workbench names it."""
         return kind_of(value)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The bookkeeping that the readers of all protocols share."""
+"""The readers of all protocols share this bookkeeping."""
 
 import re
 from bisect import bisect_left
@@ -41,7 +41,7 @@ NEW_RUN = True  # `_on_event` returns this for a line that another process print
 
 
 class WireReader(Protocol):
-    """A state machine for one run. On its own it knows no protocol and finds no facts."""
+    """This state machine reads one run. On its own it knows no protocol and finds no facts."""
 
     @classmethod
     def agent(cls, meta: Object, values: Sequence[Object]) -> Agent:
@@ -90,7 +90,7 @@ class WireReader(Protocol):
         return taken
 
     def facts(self) -> Facts:
-        """The facts so far. Reading may go on afterwards."""
+        """Return the facts so far. Reading may go on afterwards."""
         facts = self._facts
         if garbled := sorted(facts.garbled_lines):
             for step in facts.steps:
@@ -105,7 +105,7 @@ class WireReader(Protocol):
         return turn.prompt
 
     def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        """The scope and message id of each record, for consecutive batches."""
+        """Give the scope and message id of each record, for consecutive batches."""
         return [(None if value is None else MAIN, None) for value in values]
 
     def settle(self, process: Exit, stderr: Callable[[], str], last_line: int) -> None:
@@ -130,7 +130,7 @@ class WireReader(Protocol):
             facts.end = facts.failure or self._infer_end(process, stderr, last_line)
 
     def _is_unexplained(self, failure: Terminal) -> bool:
-        """Whether stderr may know the cause better than this event does."""
+        """Say whether stderr may know the cause better than this event does."""
         return failure.status is None
 
     def _torn_end(self, turn: Turn) -> int | None:
@@ -234,7 +234,7 @@ class WireReader(Protocol):
         return passage
 
     def _block(self, key: Any, voice: Voice, step: Step, line: int, text: str) -> Passage:
-        """A whole block. What its deltas already said is not said again."""
+        """Record a whole block, without repeating what its deltas already gave."""
         passage = self._open_passages.get((key, voice))
         if passage is None:
             passage = self._delta(key, voice, step, line, text)

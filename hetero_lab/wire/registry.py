@@ -44,12 +44,12 @@ _SHAPES: list[type[Protocol]] = list(dict.fromkeys(_SHAPE_OF.values()))
 
 
 def is_event(value: Object) -> bool:
-    """Whether any protocol prints such a line."""
+    """Say whether any protocol prints such a line."""
     return any(protocol.fits(value) for protocol in _SHAPES)
 
 
 def identify(meta: Object, values: Sequence[Object]) -> Agent:
-    """The lines tell the protocol, and `meta.json` tells apart those that fit the same lines."""
+    """Recognise the protocol from the lines. If several fit, `meta.json` decides."""
     stated = as_text(meta.get("agentType"))
     named = [protocol for protocol in PROTOCOLS if stated in protocol.agent_types]
     named.sort(key=lambda protocol: not protocol.is_started_by(meta))

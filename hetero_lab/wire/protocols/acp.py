@@ -378,7 +378,7 @@ class AcpReader(JsonRpcReader, StepwiseReader):
         return step
 
     def _boundary(self, step: Step, state: Scope, event: acp.Event) -> str | None:
-        """Why this output begins a new step, if it does. A profile knows its agent's marks."""
+        """Say why this output begins a new step, if it does. A profile knows its agent's marks."""
         named = event.message_id if isinstance(event, acp.Chunk) and event.voice == "text" else None
         if named and step.message_id:
             return None if named == step.message_id else "messageId changed"

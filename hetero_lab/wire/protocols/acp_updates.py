@@ -270,7 +270,7 @@ def call_asked_about(params: Object) -> str | None:
 
 
 def model_of(result: Object) -> str | None:
-    """The model that a session's response or a `config_option_update` names."""
+    """Return the model that a session's response or a `config_option_update` names."""
     for option in objects_in(result.get("configOptions")):
         if "model" in (option.get("category"), option.get("id")):
             return as_text(option.get("currentValue"))

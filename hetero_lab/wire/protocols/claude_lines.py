@@ -1,4 +1,4 @@
-"""The lines of Claude Code, one at a time: their kinds, scopes, dependencies and words."""
+"""These helpers give the kind, scope, dependencies and text of one line of Claude Code."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
@@ -255,5 +255,5 @@ def scope_of(value: Object) -> str:
 
 
 def text_of(value: Object) -> str:
-    """Of the message in a user or assistant line."""
+    """Return the text of the message in a user or assistant line."""
     return text_and_attachments(as_object(value.get("message")).get("content"))[0]

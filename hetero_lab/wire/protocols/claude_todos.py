@@ -1,4 +1,4 @@
-"""What Claude Code's todo list must hold after each of its todo tools."""
+"""This module works out Claude Code's todo list after each of its todo tools."""
 
 import re
 from bisect import bisect_right
@@ -18,7 +18,7 @@ _History = dict[str, list[tuple[int, Todo | None]]]
 
 
 class _ListAt(Sequence[Todo]):
-    """The list as it stood at one line. A copy for each call would take quadratic memory."""
+    """This is a view of the list at one line. A copy per call would take quadratic memory."""
 
     def __init__(self, history: _History, line: int, length: int) -> None:
         self._history, self._line, self._length = history, line, length
@@ -74,7 +74,7 @@ class TodoTracker:
 def _edits(
     name: str | None, given: Object, result: str
 ) -> list[tuple[str, tuple[str, ...], Any]] | None:
-    """The number, labels and status of each task that a task tool set."""
+    """Give the number, labels and status of each task that a task tool set."""
     if name == "TaskCreate" and (created := re.match(r"Task #(\d+) created", result)):
         return [(created[1], _labels(given), "pending")]
     if name == "TaskUpdate" and (updated := re.match(r"Updated task #(\d+)", result)):

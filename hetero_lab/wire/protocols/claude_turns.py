@@ -1,4 +1,4 @@
-"""The turns of Claude Code: how each begins and ends, and what the CLI says around the model."""
+"""This module reads how Claude Code's turns begin and end, and the CLI's own notices."""
 
 import re
 from bisect import bisect_left
@@ -203,7 +203,7 @@ class ClaudeTurns(ClaudeLines):
         )
 
     def _latest_content(self) -> Iterator[Passage | Call]:
-        """Of the main model's latest message, backwards."""
+        """Give the content of the main model's latest message, in reverse order."""
         step = self._answer_step
         for content in reversed(self._facts.content):
             if step is None or content.line < step.first_line:
@@ -319,7 +319,7 @@ class ClaudeTurns(ClaudeLines):
             self._stop_requested = self._ran_locally = self._is_compacting = False
 
     def _shortfalls(self, line: int, result: Object, turn: Turn) -> Iterator[Notice]:
-        """What a turn that counts as a success did not do."""
+        """Find the work that was left undone in a turn that counts as a success."""
         reason, said = result.get("terminal_reason"), as_text(result.get("result"))
         said = said and well_formed(said).strip()
         errors, step = self._facts.errors, self._answer_step
@@ -449,7 +449,7 @@ def _from_another_process(init: Object, first: Object) -> bool:
 
 
 def _side_failure(subtype: str | None, value: Object) -> tuple[str, str] | None:
-    """The cause and the sentence, for a system line which says that some side work failed."""
+    """Return a cause and a message if this system line says that some side work failed."""
     if subtype == "hook_response" and value.get("outcome") == "error":
         if value.get("exit_code") == 2:  # this is how a hook blocks an action on purpose
             return None

@@ -76,7 +76,7 @@ WORDS = Words(
 
 @dataclass(slots=True)
 class Thread:
-    """Where one conversation stands: the main one, or a subagent's."""
+    """This is the state of one conversation: the main one, or a subagent's."""
 
     scope: str
     step: Step | None = None
@@ -339,7 +339,7 @@ class CodexReader(ItemReader):
 
 
 def _reports(item: Object) -> str:
-    """What the subagents said, for a call that waited for them."""
+    """Return what the subagents said, for a call that waited for them."""
     states = item.get("agents_states") or item.get("agentsStates")
     waited = as_object(states).values() if item.get("tool") == "wait" else ()
     return "\n".join(filter(None, (as_text(as_object(state).get("message")) for state in waited)))

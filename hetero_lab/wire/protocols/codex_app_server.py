@@ -151,7 +151,7 @@ class AppServerReader(ItemReader, JsonRpcReader):
 
     @classmethod
     def needs(cls, lines: Lines) -> Iterator[tuple[int | None, int]]:
-        """A thread's lines need the line that says what thread it is: a child's, its spawn."""
+        """A thread's lines need the line that introduces it. For a child, that is its spawn."""
         origins: dict[str | None, int] = {}
         for line, value in lines:
             params = as_object(unwrapped(value).get("params"))

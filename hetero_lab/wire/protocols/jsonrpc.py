@@ -16,7 +16,7 @@ from hetero_lab.wire.reader import NEW_RUN, WireReader
 
 
 class Message(NamedTuple):
-    """A request, or without an id a notification."""
+    """A message is a request if it has an id, and otherwise a notification."""
 
     id: str | None  # as JSON text, since 1 and "1" are different ids
     method: str
@@ -81,7 +81,7 @@ class JsonRpcReader(WireReader):
         return None
 
     def _decision(self, request: Message, result: Object) -> Answer:
-        """What the host's result means, for a request that `_ask` recorded."""
+        """Say what the host's result means, for a request that `_ask` recorded."""
         return "answered"
 
     def _guess_answer(self, request: HostRequest) -> Answer | None:
@@ -109,7 +109,7 @@ class JsonRpcReader(WireReader):
 
     @property
     def _host_messages(self) -> list[Message]:
-        """The host's requests and notifications in `stdin.txt`, for the whole file."""
+        """Give the host's requests and notifications in `stdin.txt`, for the whole file."""
         return self._stdin.messages
 
     @property
