@@ -193,6 +193,7 @@ def test_a_finding_in_a_dump_is_exported_as_its_step(tmp_path):
     assert lost["line"] in fixture.source_lines
     assert fixture.lines_after < fixture.lines_before / 2
     assert "cannot be made again" in repr(fixture)
+    assert "Run the test once" in repr(fixture)
 
 
 @pytest.mark.parametrize("name", ["stdout.jsonl", "exit.json", "out.test.ts"])

@@ -54,7 +54,10 @@ def check(
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Name the leftmost broken layer, and list the findings. Exits 1 on an error."""
+    """Name the leftmost broken layer, and list the findings.
+
+    The exit status is 1 if there is an error. To check your own app, give --adapted or --adapter.
+    """
     from hetero_lab.pipeline.corpus import Corpus
     from hetero_lab.pipeline.verdict import DECLINED, declined
 
@@ -138,14 +141,14 @@ def _print_check(
 
 @options.loading()
 def show(
-    frame: Annotated[Frame, typer.Argument(help="Which frame.")],
+    frame: Annotated[Frame, typer.Argument(help="The table to print.")],
     load: "LoadOptions",
     columns: Annotated[
         str | None, typer.Option(metavar="A,B", help="Only these columns; `all` for every one.")
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Print a frame."""
+    """Print a table, such as the sessions or the tool calls."""
     from hetero_lab.pipeline.corpus import Corpus
 
     corpus = Corpus.open(load)
@@ -179,7 +182,10 @@ def diff(
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Show what a change to your code does to events, rows and findings."""
+    """Compare two versions of your adapter or reducer.
+
+    It shows which events, rows and findings differ.
+    """
     from hetero_lab.adapters.revision import Revision
     from hetero_lab.pipeline.corpus import Corpus
     from hetero_lab.pipeline.diff import diff as compare

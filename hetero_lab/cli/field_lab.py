@@ -42,7 +42,7 @@ def cooccur(
 
 
 def fields(paths: PathsArgument = None, format: FormatOption = Format.table) -> None:
-    """List every path, with its types, event kinds and common values."""
+    """List every field, with its types and common values."""
     print_frame(hl.load(paths or None).fields(), format)
 
 
@@ -54,7 +54,11 @@ def audit(
     where: WhereOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Test a rule against the truth. As JSON, CSV or Parquet, the rows are its misfires."""
+    """Test a rule against what really happened.
+
+    --truth says when the rule should fire. With --format json, csv or parquet, the rows are the
+    cases that the rule gets wrong.
+    """
     from hetero_lab.fields.columns import FieldWarning
 
     with warnings.catch_warnings():
@@ -74,7 +78,7 @@ def gates(
     where: WhereOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Search for a rule that separates the truth from the rest."""
+    """Search for a rule that fires exactly when --truth is true."""
     print_frame(hl.load(paths or None).gates(truth, at.value, where), format)
 
 
@@ -86,7 +90,10 @@ def traps(
     ] = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Count the completed and the failing sessions that have each value of a field."""
+    """Find values that occur in both good and failed runs.
+
+    For each value of a field, it counts the completed and the failed sessions that have it.
+    """
     print_frame(hl.load(paths or None).traps(*field or ()), format)
 
 
@@ -107,5 +114,5 @@ def reads(
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """List the paths that an adapter seems to ask for by the wrong name."""
+    """List fields that an adapter seems to read by a wrong name."""
     print_frame(hl.load(load.paths, **load.keywords()).reads(everything=everything), format)

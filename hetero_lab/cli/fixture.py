@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def fixture(
     load: "LoadOptions",
     finding: Annotated[
-        str | None, typer.Option(metavar="CODE", help="Which finding. By default, the first error.")
+        str | None, typer.Option(metavar="CODE", help="The finding. By default, the first error.")
     ] = None,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where to write. By default, fixtures/CODE.")
@@ -33,7 +33,10 @@ def fixture(
         bool, typer.Option("--overwrite", help="Replace an earlier fixture in DIR.")
     ] = False,
 ) -> None:
-    """Write a minimal scrubbed trace that still shows a finding, and a failing test."""
+    """Turn a finding into a small trace and a failing test.
+
+    The trace keeps only the lines that show the finding, without your private text.
+    """
     from hetero_lab.fixtures.fixture import write_fixture
     from hetero_lab.pipeline.corpus import Corpus
 

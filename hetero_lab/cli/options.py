@@ -17,17 +17,17 @@ PathsArgument = Annotated[
     ),
 ]
 _LOAD_OPTIONS = {
-    "adapted": ("FILE", "The events that your app really produced."),
+    "adapted": ("FILE", "The events that your app really sent: a saved response or a dump."),
     "rows": ("FILE", "The message rows that LobeHub really wrote."),
     "adapter": ("MODULE", "Your adapter: a .ts, .js or .py file, or module:Name."),
     "adapter_cmd": ("CMD", "Your adapter, as a program."),
-    "reducer": ("MODULE", "Your persistence reducer."),
+    "reducer": ("MODULE", "Your persistence reducer, for LobeHub."),
     "vocabulary": (
         "NAME",
-        "The vocabulary of your app's events, or file.py:function for your own.",
+        "Your app's kind of events: lobehub, acp, ai-sdk, ag-ui, or file.py:function for your own.",
     ),
-    "now": ("TIME", "The replay's clock, as an ISO time."),
-    "agent": ("TYPE", "The agent, if the lines do not tell."),
+    "now": ("TIME", "The time that adapters see, in ISO format."),
+    "agent": ("TYPE", "The agent, if it is not recognised from the trace."),
 }
 
 Command = Callable[..., None]

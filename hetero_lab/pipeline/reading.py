@@ -77,7 +77,7 @@ class Reading:
                 yield from self._take(records)
                 continue
             self._unidentified.append(records)
-            # A CI log can begin with any amount of noise, and with some JSON that is no event.
+            # A CI log can begin with any amount of noise, and with some JSON that is not an event.
             objects = list(filter(None, records.values))
             self._objects_held += len(objects)
             if self._objects_held >= _GIVE_UP_IDENTIFYING or any(map(is_event, objects)):

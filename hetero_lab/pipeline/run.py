@@ -126,7 +126,7 @@ class Run:
             self._execute()
         if self.executor:
             facts = self.reading.readers[self.index].facts()
-            # The host itself ends a CLI that waits for more prompts, and that is no failure.
+            # The host itself ends a CLI that waits for more prompts, and that is not a failure.
             was_idle = facts.stays_open and facts.turns and facts.turns[-1].terminal
             self.executor.finish(None if was_idle else self.spawn.exit().failure)
 

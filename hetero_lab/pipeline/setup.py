@@ -36,10 +36,10 @@ class Setup:
     agent_type: str | None = None
     dumps: dict[RunKey, Dump] = field(default_factory=dict)
     exports: dict[RunKey, Rows] = field(default_factory=dict)
-    # Of the app's events. It is None until the user names it or the adapter's events tell it.
+    # The app's vocabulary is None until the user names it or it is recognised from events.
     vocabulary: type[Vocabulary] | None = None
     # For a session that resumes a thread: the thread's total after the loaded run before it.
-    # The built-in replay and the app's dumps go without.
+    # The built-in replay and the app's dumps do not get this total.
     earlier_usage: dict[str, Usage] | None = None
 
     @property

@@ -59,7 +59,7 @@ CREATING_OPERATIONS = frozenset(("createMessage", "createThread"))
 
 
 def changes(row: Object, patch: Object) -> Object:
-    """The new value of each field that an update mentions.
+    """Return the new value of each field that an update mentions.
 
     Metadata is merged. So is a tool's state, unless it is a snapshot, which comes with metadata.
     """
@@ -131,7 +131,7 @@ class History:
         self._in_order: list[_Timeline] = []
 
     def rows_at(self, seq: int, last: int = 40) -> list[Object]:
-        """The newest rows of all scopes, oldest first."""
+        """Return the newest rows of all scopes, oldest first."""
         end = self.row_count_at(seq)
         return [timeline.at(seq) for timeline in self._in_order[max(0, end - last) : end]]
 
@@ -143,7 +143,7 @@ class History:
         return timeline.created if timeline else None
 
     def row_at(self, row_id: str, seq: int) -> Object | None:
-        """A message or a thread; None if it does not exist yet."""
+        """Return a message or a thread, or None if it does not exist yet."""
         timeline = self._messages.get(row_id) or self._threads.get(row_id)
         return timeline.at(seq) if timeline and timeline.created <= seq else None
 

@@ -30,7 +30,7 @@ class Reducer(Protocol):
         """A number above that of every id it has allocated."""
 
     def reduce_all(self, events: Sequence[Event]) -> Iterable[Sequence[Intent]]:
-        """The intents of each event."""
+        """Return the intents of each event."""
 
     def finish(self) -> None: ...
 
@@ -248,7 +248,7 @@ class SubagentReducer:
         return min(runs, key=lambda run: (len(run.thread_id), run.thread_id), default=None)
 
     def on_tool_result(self, result: Object) -> list[Intent]:
-        """For results of either scope."""
+        """Handle a result of the main agent or of a subagent."""
         if not self._runs or not (call_id := as_key(result.get("toolCallId"))):
             return []
         if call_id in self._runs:
