@@ -91,7 +91,7 @@ def test_files_that_are_not_this_runs_output_are_refused(tmp_path):
         for given_ in ({"adapted": dump}, {"rows": export}):
             with pytest.raises(hl.TraceError, match="another run"):
                 hl.load(sample(other), **given_)
-    with pytest.raises(hl.TraceError, match="no unified events"):
+    with pytest.raises(hl.TraceError, match="no app events"):
         hl.load(sample("max-turns"), adapted=sample("max-turns") / "stdout.jsonl")
     with pytest.raises(hl.TraceError, match="no message rows"):
         hl.load(sample("max-turns"), rows=dump)

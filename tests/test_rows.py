@@ -271,7 +271,7 @@ def test_like_faults_are_one_finding_that_quotes_both_sides(tmp_path):
     (finding,) = exported(tmp_path, sample("parallel-tools"), shouted).iter_rows(named=True)
     assert (finding["code"], finding["severity"]) == ("row-wrong", "error")
     assert 'has the result "WRONG", but the events have' in finding["message"]
-    assert "Likewise lines" in finding["message"]
+    assert "The same happens on lines" in finding["message"]
 
 
 def test_a_missing_message_is_one_finding(tmp_path):

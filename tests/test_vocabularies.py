@@ -216,7 +216,7 @@ def test_your_own_vocabulary(judge):
 @pytest.mark.parametrize(
     ("vocabulary", "message"),
     [
-        ("vercel", "is no vocabulary. Give lobehub, acp, ai-sdk, ag-ui"),
+        ("vercel", "is not a known vocabulary. Give lobehub, acp, ai-sdk, ag-ui"),
         (f"{__file__}:absent", "has no function absent"),
         (lambda event: event["absent"], r"failed on the event \{.*KeyError"),
         (lambda event: [event], "must give events of hetero_lab.shown, not dict"),

@@ -1,1 +1,1 @@
-"""Each layer judged by the evidence to its left. One module per layer."""
+"""These modules check each layer against the layer to its left."""

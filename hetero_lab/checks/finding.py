@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""A finding is what a check reports."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -91,13 +91,13 @@ def has_general_hint(finding: Finding) -> bool:
 
 
 def also_at(lines: Sequence[int]) -> str:
-    """A sentence on all lines but the first."""
+    """Return a sentence that lists all lines but the first."""
     others = lines[1:]
     if not others:
         return ""
     listed = ", ".join(map(str, others[:_LINES_LISTED]))
     more = f" and {len(others) - _LINES_LISTED} more" if len(others) > _LINES_LISTED else ""
-    return f" Likewise line{'s' if len(others) > 1 else ''} {listed}{more}."
+    return f" The same happens on line{'s' if len(others) > 1 else ''} {listed}{more}."
 
 
 def name_step(step: Step) -> str:

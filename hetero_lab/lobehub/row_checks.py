@@ -559,5 +559,5 @@ def _folded(findings: Iterator[Finding]) -> Iterator[Finding]:
     for first, *others in groups.values():
         also = tuple(other.line for other in others)
         lines = list(dict.fromkeys(filter(None, (first.line, *also))))
-        more = (also_at(lines) or f" Likewise {len(also)} more.") if also else ""
+        more = (also_at(lines) or f" There are {len(also)} more like it.") if also else ""
         yield first._replace(message=first.message + more, also=also)

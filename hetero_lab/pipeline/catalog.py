@@ -1,4 +1,4 @@
-"""Every code that a check can report."""
+"""This module lists every code that a check can report."""
 
 from hetero_lab.checks import adapter, ending, metadata, raw, steps, text, todos, tools, usage
 from hetero_lab.checks.finding import Code

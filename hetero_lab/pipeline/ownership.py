@@ -52,7 +52,7 @@ class Dump:
 
 @dataclass
 class _Clues:
-    """A part of a dump or of an export says this about its origin."""
+    """These clues in a part of a dump or an export show which run it came from."""
 
     message_ids: set[str] = field(default_factory=set)
     call_ids: set[str] = field(default_factory=set)
@@ -107,7 +107,7 @@ class _Fit(NamedTuple):
 
 
 class _Candidate:
-    """The wire says this of a run."""
+    """These are the wire's facts about a run that the clues may belong to."""
 
     def __init__(self, reading: Reading, facts: Facts) -> None:
         self.agent = reading.agent
@@ -263,9 +263,10 @@ def _read_dump(path: str, vocabulary: type[Vocabulary] | None) -> Dump:
     elif vocabulary and values:
         return Dump(values, vocabulary)
     raise TraceError(
-        f"{path}: holds no unified events of LobeHub, and no other events that can be read. "
+        f"{path}: holds no app events that can be read. "
         f"The known vocabularies are {', '.join(known.name for known in VOCABULARIES)}. "
-        "For any other, give a function that translates its events as `vocabulary`."
+        "For events of your own, write a function that translates them, and give it with "
+        "--vocabulary file.py:function (in Python, vocabulary=)."
     )
 
 

@@ -37,7 +37,7 @@ def chosen(vocabulary: str | Callable[..., Any]) -> type[Vocabulary]:
     own = _from_file(vocabulary) if isinstance(vocabulary, str) else vocabulary
     if not callable(own):
         raise TraceError(
-            f"{vocabulary!r} is no vocabulary. Give {', '.join(by_name)}, a function that "
+            f"{vocabulary!r} is not a known vocabulary. Give {', '.join(by_name)}, a function that "
             "translates one of your events, or file.py:function."
         )
     return _checked(own)

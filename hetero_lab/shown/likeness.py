@@ -86,7 +86,7 @@ def carries(shown: Any, text: str) -> bool:
 
 
 def quotes(shown: str, reason: str) -> bool:
-    """Whether an app's message gives the wire's reason, or the heart of it."""
+    """Say whether an app's message gives the wire's reason, or its main part."""
     said, words = set(re.findall(r"\w+", shown.lower())), set(re.findall(r"\w+", reason.lower()))
     shared = len(said & words)
     return 2 * shared >= len(words) or (shared > 0 and 4 * shared >= 3 * len(said))
@@ -141,7 +141,7 @@ def result_fault(call: Call, content: Any) -> Literal["cut", "changed", "doubled
         return None
     if not wanted.strip() or _is_from_details(call, _unpacked(content)):
         return None
-    return "cut" if got in wanted else "changed"
+    return "cut" if got in wanted or (isinstance(content, str) and content in text) else "changed"
 
 
 def copy_fault(call: Call, data: Sequence[Any]) -> InputFault | None:

@@ -33,7 +33,7 @@ class Mismatch(NamedTuple):
 
 @dataclass
 class TextMatch:
-    """One voice of one scope. Space between passages is the adapter's to choose."""
+    """This compares the text, or the reasoning, of one agent. Space between passages is ignored."""
 
     chunks: Chunks
     shown_as_calls: Container[str]  # the ids of items

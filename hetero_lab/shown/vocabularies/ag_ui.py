@@ -34,7 +34,8 @@ class AgUi(Vocabulary):
     expresses = frozenset({"reasoning", "scopes"})
     hints: ClassVar[dict[str, str]] = {
         "text-lost": "Each text needs TEXT_MESSAGE_START, then TEXT_MESSAGE_CONTENT with the same "
-        "messageId. A MESSAGES_SNAPSHOT replaces what was streamed.",
+        "messageId. Reasoning needs the REASONING_MESSAGE events. A MESSAGES_SNAPSHOT replaces "
+        "what was streamed.",
         "order-wrong": "Give each model message a messageId of its own.",
         "subagent-leak": "Send SUBAGENT_STARTED, and put its subagentRunId on each of the "
         "subagent's events and snapshot messages. Without it, they are the main agent's.",

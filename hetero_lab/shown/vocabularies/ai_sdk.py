@@ -23,7 +23,8 @@ class AiSdk(Vocabulary):
     name = "ai-sdk"
     expresses = frozenset({"reasoning"})
     hints: ClassVar[dict[str, str]] = {
-        "text-lost": "Each text needs a text-start, then text-delta chunks with the same id.",
+        "text-lost": "Text needs a text-start, then text-delta chunks with the same id. "
+        "Reasoning needs reasoning-start and reasoning-delta.",
         "order-wrong": "A part stays where its text-start was. Begin a new part after each call.",
         "subagent-leak": "The stream has no scopes. Leave a subagent's text out, or send it as a "
         "data part.",

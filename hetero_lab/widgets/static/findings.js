@@ -48,7 +48,7 @@ function fixtureButton({ code, line, severity }, cursor) {
   // Python writes one fixture for a finding, however often it is asked.
   const write = async () => {
     const { session } = cursor;
-    cursor.emit("notice", { text: `Shrinking the trace for ${code}…`, stays: true });
+    cursor.emit("notice", { text: `Minimising the trace for ${code}…`, stays: true });
     const answer = await cursor.ask("fixture", { code, line });
     const text = session === cursor.session ? answer : `For ${session}:\n${answer}`;
     cursor.emit("notice", { text, stays: true });

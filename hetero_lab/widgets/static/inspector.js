@@ -10,7 +10,7 @@ export function inspector({ cursor, commands }) {
   const [recordTitle, otherTitle] = [el("span.grow"), el("span.grow")];
   const [record, other] = [0, 1].map(() => el(".inspected", { tabIndex: -1 }));
   const hint = "The line as it is in the file (r)";
-  const untouched = button(".quiet", "untouched", hint, () => commands.untouched());
+  const untouched = button(".quiet", "as in the file", hint, () => commands.untouched());
   const section = (name, head, body) => el(`.section.${name}`, null, el(".head", null, head), body);
   const element = el(
     ".inspector",

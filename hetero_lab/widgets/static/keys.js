@@ -22,7 +22,7 @@ const BINDINGS = [
   ["Tabs", "tab", Object.fromEntries(Object.keys(TABS).map((name, at) => [at + 1, name]))],
   ["The inspector, where it is a tab", "inspect", { i: null }],
   ["Fold runs of deltas", "fold", { z: null }],
-  ["The untouched line", "untouched", { r: null }],
+  ["The line as in the file", "untouched", { r: null }],
   ["The chat as saved in the database", "view", { d: "saved" }],
   ["The chat as the wire has it", "view", { w: "wire" }],
   ["Zoom the timeline in", "zoomIn", { "+": null, "=": null }],
