@@ -167,7 +167,8 @@ def test_ctrl_c_while_a_worker_starts_prints_nothing(corpus):
             time.sleep(0.002)
         os.killpg(parent.pid, signal.SIGINT)
         assert parent.stderr.read() == b""
-        assert parent.wait() == 130
+        # Python dies of the signal if it came during an `exec`. A shell shows both as 130.
+        assert parent.wait() in (130, -signal.SIGINT)
 
 
 def is_an_importing_worker(process):
