@@ -33,7 +33,7 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no part is called {unknown.pop()}")
     compileall.compile_dir(Path(hetero_lab.__file__).parent, quiet=1)  # as an install does
-    os.environ["TQDM_DISABLE"] = "1"
+    os.environ.update(TQDM_DISABLE="1", QUIET_ADAPTER="1")  # the tests' adapter prints on purpose
     libraries = ", ".join(f"{name} {version(name)}" for name in ("polars", "orjson", "duckdb"))
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
     print(f"{machine}, Python {platform.python_version()}, {libraries}.")

@@ -42,8 +42,11 @@ def workbench(corpora: Corpora) -> None:
         row(label, duration(median(firsts)), "", duration(max(firsts)), verdict)
         short, long = (_following(corpora[name], Path(folder)) for name in ("long", "one-session"))
         _report(f"Follow update in Python, {corpora.describe('long')}", short, "")
-        verdict = judged("median ≤ 2× the short session's", median(long) <= 2 * median(short))
-        _report("Follow update in Python, this session", long, verdict)
+        verdicts = (
+            judged(f"{name} ≤ 2× the short session's", of(long) <= 2 * of(short))
+            for name, of in (("median", median), ("longest", max))
+        )
+        _report("Follow update in Python, this session", long, "; ".join(verdicts))
 
 
 def _following(session: Path, folder: Path) -> list[float]:

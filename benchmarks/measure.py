@@ -65,7 +65,7 @@ def judged(target: str, is_met: bool) -> str:
 
 def faster(ours: float, peer: float, target: float | None = None) -> list[str]:
     verdict = judged(f"≥ {target:g}×", peer / ours >= target) if target else ""
-    return [duration(ours), duration(peer), f"{peer / ours:.1f}× faster", verdict]
+    return [duration(ours), duration(peer), f"{peer / ours:.1f}× as fast", verdict]
 
 
 def at_most(ours: float, peer: float, target: float | None) -> list[str]:

@@ -4,7 +4,7 @@ import { ClaudeAdapter } from "./turns/claude";
 
 export { createMainAgentRunState, reduceMainAgent } from "./rows/reducer";
 
-console.log("registry loaded");
+if (!process.env.QUIET_ADAPTER) console.log("registry loaded");
 
 export function createAdapter(agentType: string): ClaudeAdapter {
   if (agentType !== "claude-code") throw new Error(`Unknown agent type: ${agentType}`);

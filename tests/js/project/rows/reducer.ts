@@ -25,7 +25,7 @@ export function reduceMainAgent(state: State, { type, data }: StreamEvent, conte
     return { state: next, intents: [{ kind: "streamContent", messageId, content: next.content }] };
   }
   if (data.chunkType === Chunk.Tools) {
-    console.log("reducing tools");
+    if (!process.env.QUIET_ADAPTER) console.log("reducing tools");
     const tools = data.toolsCalling.map((payload: any, index: number) => ({
       payload,
       toolMessageId: state.tools[index]?.toolMessageId ?? context.newId("message"),

@@ -10,8 +10,10 @@ export class ClaudeAdapter {
     if (raw.type === "user") return raw.message.content.flatMap((block: any) => this.onResult(block));
     if (raw.subtype === "api_retry") return [this.event("stream_retry", { of: raw.max_attempts })];
     if (raw.type !== "result") return [];
-    console.log('{"value":[{"type":"printed, not returned"}]}');
-    process.stdout.write("no newline");
+    if (!process.env.QUIET_ADAPTER) {
+      console.log('{"value":[{"type":"printed, not returned"}]}');
+      process.stdout.write("no newline");
+    }
     return [this.event("agent_runtime_end", { at: new Date().toISOString() })];
   }
 
