@@ -414,3 +414,13 @@ def test_markup_in_a_trace_stays_text_and_an_image_shows(lab, tmp_path):
         picture = bench[".hl-record img"].first
         expect(picture).to_have_js_property("complete", True)
         assert picture.evaluate("image => image.naturalWidth") > 0
+
+
+def test_the_current_line_stays_in_view_when_the_window_shrinks(lab):
+    cell = f"hl.load({str(sample('allowed-then-connection-reset'))!r}).explore(line=42)"
+    with workbench(lab, cell, size=(1700, 1300)) as bench:
+        current = bench[".hl-lines .hl-row[aria-current=true]"]
+        expect(current).to_be_in_viewport()
+        bench.page.set_viewport_size({"width": 1024, "height": 768})
+        bench.page.wait_for_function("document.querySelector('.hl-root').clientHeight < 768")
+        expect(current).to_be_in_viewport()

@@ -33,7 +33,10 @@ export class Table {
     this.#scroller.addEventListener("scroll", () => this.draw(), { passive: true });
     new ResizeObserver(() => {
       const wasHidden = !this.#height;
+      const hasShrunk = this.#scroller.clientHeight < this.#height;
       this.#height = this.#scroller.clientHeight;
+      const [current] = [...this.#drawn].find(([, row]) => row.ariaCurrent === "true") ?? [];
+      if (current && hasShrunk && this.#height) this.#wanted ??= Number.parseInt(current, 10);
       options.onresize?.(wasHidden);
       this.draw();
     }).observe(this.#scroller);
