@@ -70,6 +70,10 @@ def as_text(value: Any) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def as_shown(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else dumps(value)
+
+
 def as_count(value: Any) -> int | None:
     if type(value) is int:
         return value if abs(value) < 2**62 else None

@@ -1,6 +1,6 @@
 """LobeHub's rows become chat bubbles: as its open window shows them, or as they were saved."""
 
-from hetero_lab._util.values import Object, as_object, as_text, dumps, objects_in
+from hetero_lab._util.values import Object, as_object, as_shown, as_text, objects_in
 from hetero_lab.lobehub.exports import Rows, message_id_of
 from hetero_lab.lobehub.persistence.database import History
 from hetero_lab.lobehub.persistence.executor import Executor
@@ -42,7 +42,7 @@ class OpenWindow:
         origin: Object = {"seq": self._history.created_at(row["id"])}
         if thread := self._history.row_at(as_text(row.get("threadId")) or "", at):
             waiting = thread.get("status") == "processing"
-            title = _text(thread.get("title") or row["threadId"])
+            title = as_shown(thread.get("title") or row["threadId"])
             origin["thread"] = {"id": row["threadId"], "title": title, "waiting": waiting}
         return origin
 
@@ -98,11 +98,7 @@ def is_filled(rows: Rows, tool_rows: ToolRows, call_id: str, result: object) -> 
 def _key(row: Object) -> object:
     if call_id := as_text(row.get("tool_call_id")):
         return "call", call_id
-    return _text(row.get("role")), message_id_of(row) or row["id"]
-
-
-def _text(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else dumps(value)
+    return as_shown(row.get("role")), message_id_of(row) or row["id"]
 
 
 def _looks(row: Object) -> Object:
@@ -111,22 +107,25 @@ def _looks(row: Object) -> Object:
     thread = as_text(row.get("threadId"))
     looks = {
         "id": row["id"],
-        "role": _text(row.get("role")),
+        "role": as_shown(row.get("role")),
         "label": row["id"],
         "message": message_id_of(row),
-        "text": _text(row.get("content")),
-        "reasoning": _text(as_object(row.get("reasoning")).get("content")),
-        "tokens": _text(as_object(row.get("usage")).get("totalOutputTokens")),
+        "text": as_shown(row.get("content")),
+        "reasoning": as_shown(as_object(row.get("reasoning")).get("content")),
+        "tokens": as_shown(as_object(row.get("usage")).get("totalOutputTokens")),
         "tools": [
             (entry.get("apiName"), bool(entry.get("result_msg_id")))
             for entry in objects_in(row.get("tools"))
         ],
         "call": as_text(row.get("tool_call_id")),
-        "name": _text(plugin.get("apiName")),
+        "name": as_shown(plugin.get("apiName")),
         "input": plugin.get("arguments"),
         "failed": bool(row.get("pluginError")),
         "todos": [
-            (_text(todo.get("text")), _TODO_STATUSES.get(_text(todo.get("status")), "pending"))
+            (
+                as_shown(todo.get("text")),
+                _TODO_STATUSES.get(as_shown(todo.get("status")), "pending"),
+            )
             for todo in objects_in(todos)
         ],
         "error": error and _error_card(error),
@@ -138,4 +137,4 @@ def _looks(row: Object) -> Object:
 def _error_card(error: object) -> Object:
     fields = as_object(error)
     code = as_object(fields.get("body")).get("code") or fields.get("type") or "error"
-    return {"code": _text(code), "text": _text(fields.get("message", error))}
+    return {"code": as_shown(code), "text": as_shown(fields.get("message", error))}

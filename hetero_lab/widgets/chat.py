@@ -4,11 +4,11 @@ from bisect import bisect_right
 from operator import itemgetter
 from typing import Any, Literal
 
-from hetero_lab._util.values import Object, cut
+from hetero_lab._util.values import Object, as_shown, cut
 from hetero_lab.lobehub.bubbles import OpenWindow, SavedRows
 from hetero_lab.shown import events as shown
 from hetero_lab.widgets.index import FactCursor, PlacedRun, SessionIndex, start_of
-from hetero_lab.widgets.labels import as_shown, call_label, input_gist
+from hetero_lab.widgets.labels import call_label, input_gist
 from hetero_lab.wire.facts import MAIN, Call, HostRequest, Passage, Step, Terminal, Turn
 
 View = Literal["shown", "saved", "wire"]

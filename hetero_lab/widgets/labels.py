@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from hetero_lab._util.values import Object, cut, dumps, parsed_or_text
+from hetero_lab._util.values import Object, as_shown, cut, parsed_or_text
 from hetero_lab.checks.finding import Finding
 from hetero_lab.shown.vocabulary import Description
 from hetero_lab.wire.facts import Call
@@ -16,10 +16,6 @@ Item = TypeVar("Item")
 
 def page(items: Sequence[Item], start: int, describe: Callable[[Item], Object]) -> Object:
     return {"count": len(items), "rows": [describe(item) for item in items[start : start + PAGE]]}
-
-
-def as_shown(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else dumps(value)
 
 
 def input_gist(given: Any) -> str:

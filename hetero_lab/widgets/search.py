@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from hetero_lab._util.values import Object, dumps
+from hetero_lab._util.values import Object, as_shown, dumps
 from hetero_lab.widgets.index import PlacedRun, SessionIndex
-from hetero_lab.widgets.labels import as_shown, event_label
+from hetero_lab.widgets.labels import event_label
 from hetero_lab.wire.facts import Passage
 from hetero_lab.wire.kinds import gist
 

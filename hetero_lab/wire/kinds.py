@@ -4,8 +4,6 @@ from typing import Any
 
 from hetero_lab._util.values import Object, as_object, as_text, cut, dumps
 
-# The keys, at any depth, whose values can decide a record's kind.
-KIND_KEYS = frozenset(("type", "subtype", "method", "sessionUpdate", "event", "item"))
 # The keys that say most about an object, best first.
 _TELLING = (
     *("text", "thinking", "reasoning", "partial_json", "command", "file_path", "pattern", "query"),

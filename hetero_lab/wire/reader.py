@@ -106,7 +106,10 @@ class WireReader(Protocol):
 
     def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
         """Give the scope and message id of each record, for consecutive batches."""
-        return [(None if value is None else MAIN, None) for value in values]
+        return [(None, None) if value is None else self._address(value) for value in values]
+
+    def _address(self, value: Object) -> tuple[str, str | None]:
+        return MAIN, None
 
     def settle(self, process: Exit, stderr: Callable[[], str], last_line: int) -> None:
         """Say how each turn without a terminal event ended. Reading may go on afterwards."""

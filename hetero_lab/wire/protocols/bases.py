@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hetero_lab._util.values import Object, as_object, as_text, objects_in
+from hetero_lab._util.values import as_object, as_text, objects_in
 from hetero_lab.sources.session import Session
 from hetero_lab.wire.facts import (
     MAIN,
@@ -42,12 +42,6 @@ class StepwiseReader(WireReader):
         self._open_calls: Counter[Step] = Counter()  # a step without calls has no entry
         self._spent: list[Usage] = []  # in this turn
         self._cost: float | None = None  # of this turn
-
-    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        return [(None, None) if value is None else self._address(value) for value in values]
-
-    def _address(self, value: Object) -> tuple[str, str | None]:
-        return MAIN, None
 
     def _begin_step(
         self, line: int, why: str, scope: str = MAIN, message_id: str | None = None

@@ -1,6 +1,6 @@
 """These helpers give the kind, scope, dependencies and text of one line of Claude Code."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from hetero_lab._util.values import Object, as_object, as_text, objects_in
@@ -233,9 +233,6 @@ class ClaudeLines(WireReader):
     @classmethod
     def state_lines(cls, lines: Lines) -> list[int]:
         return [line for line, value in lines if value.get("type") == "rate_limit_event"][-1:]
-
-    def addresses(self, values: Sequence[Object | None]) -> list[tuple[str | None, str | None]]:
-        return [(None, None) if value is None else self._address(value) for value in values]
 
     def _address(self, value: Object) -> tuple[str, str | None]:
         kind = value.get("type")
